@@ -1,0 +1,49 @@
+"""The `filmsarc` command."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+import warnings
+
+import transformers
+
+from . import __version__
+from .errors import InputError
+
+# Each command's module has a `main(argv)` that returns the exit status.
+COMMANDS = {
+    "train": ("training.run", "Train, keep the best epoch by validation F1, and test it once"),
+    "predict": ("analysis.predict", "Score a table of posts, or one post"),
+    "evaluate": ("analysis.evaluation", "Print a checkpoint's metrics on a dataset"),
+    "dataset": ("data.export", "Write a dataset as Parquet, with its card"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Return 0 when all is well, 1 when some rows could not be scored, and 2 when the command could not run."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="filmsarc", description="Tell whether a text with a picture is sarcastic.")
+    parser.add_argument("--version", action="version", version=f"filmsarc {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1]).command
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
+    transformers.logging.disable_progress_bar()  # the bars for loading and writing weights
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            return importlib.import_module(f".{COMMANDS[command][0]}", __package__).main(argv[1:])
+    except BrokenPipeError:  # as in `filmsarc predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"filmsarc {command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(f"filmsarc {command}: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,23 @@
+"""Co-attention between the text and the attribute words: equations 3 to 5 of Gupta et al.
+
+As in the paper there is no softmax. Unlike its authors' notebook, padding is masked on both sides.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+class CoAttention(nn.Module):
+    def __init__(self, text_size: int, attribute_size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(text_size, attribute_size))
+
+    def forward(self, p: Tensor, text_mask: Tensor, q: Tensor, attribute_mask: Tensor) -> Tensor:
+        """From P (batch, text tokens, hidden) and Q (batch, attribute tokens, hidden) to Q_att (batch, hidden)."""
+        # Equation 3: C = tanh(P W Qᵀ). Q is the shorter, so it meets W first.
+        affinity = torch.tanh(p @ (q @ self.weight.T).mT)
+        # Equation 4: alpha is the maximum of C over the text's positions.
+        alpha = affinity.masked_fill(text_mask[:, :, None] == 0, -1).amax(dim=1)
+        alpha = alpha.masked_fill(attribute_mask == 0, 0)
+        # Equation 5: Q_att = alpha Q.
+        return (alpha[:, None, :] @ q).squeeze(1)

@@ -1,0 +1,112 @@
+"""The sizes and switches of a filmsarc model. The defaults are the paper's."""
+
+from collections.abc import Iterable
+from dataclasses import field
+from typing import Any
+
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from .errors import InputError
+
+FORMAT_VERSION = 1
+TASK = "sarcasm-detection"
+LABELS = ("not_sarcastic", "sarcastic")
+BRANCHES = ("film", "coattention", "cls")
+
+
+def checked_branches(without: Iterable[str]) -> list[str]:
+    """Return the branches to leave out in a fixed order, refusing unknown ones and an empty model."""
+    names = {without} if isinstance(without, str) else set(without)
+    if unknown := names - set(BRANCHES):
+        raise InputError(f"`without` takes {', '.join(BRANCHES)}, not {', '.join(sorted(unknown))}.")
+    if len(names) == len(BRANCHES):
+        raise InputError(f"`without` leaves no model: keep at least one of {', '.join(BRANCHES)}.")
+    return [name for name in BRANCHES if name in names]
+
+
+class FilmSarcConfig(PreTrainedConfig):
+    """Configuration of a `FilmSarcModel`.
+
+    Args:
+        text_config: The encoder of the text, which gives P and `[CLS]`. Its `num_hidden_layers` is table 4's.
+        attribute_config: The encoder of the attribute words, which gives Q.
+        vision_config: The ResNet.
+        without: The branches to leave out, as in table 3: any of "film", "coattention" and "cls".
+        film_stage: How many of the ResNet's stages lie below FiLM. Later ones serve only the tagger.
+        word_vocab_size: Rows of the GRU's embedding, with the padding and unknown words.
+        word_size: Columns of that embedding.
+        gru_size: Width of the GRU.
+        film_blocks: Number of FiLMed residual blocks.
+        film_channels: Channels in those blocks.
+        film_head_channels: Channels that are max-pooled after them.
+        film_output_size: Length of Q_film.
+        tagger_words: The words that the tagger can give. Empty when there is no tagger.
+        tagger_word_tokens: Tokens in the longest of those words.
+        tagger_top_k: How many words the tagger gives to a picture.
+        temperature: The logits are divided by this.
+        threshold: The probability from which `filmsarc predict` calls a post sarcastic.
+        format_version: The layout of the checkpoint.
+    """
+
+    model_type = "filmsarc"
+    _auto_class = "AutoConfig"
+    keys_to_ignore_at_inference = ["tags"]
+    sub_configs_defaults = {
+        "text_config": SubConfigSpec(AutoConfig, "roberta"),
+        "attribute_config": SubConfigSpec(AutoConfig, "roberta", optional=True),
+        "vision_config": SubConfigSpec(AutoConfig, "resnet", optional=True),
+    }
+
+    text_config: Any = None
+    attribute_config: Any = None
+    vision_config: Any = None
+    without: list[str] = field(default_factory=list)
+    film_stage: int = 3
+    word_vocab_size: int = 2
+    word_size: int = 100
+    gru_size: int = 4096
+    film_blocks: int = 4
+    film_channels: int = 128
+    film_head_channels: int = 512
+    film_output_size: int = 1024
+    tagger_words: list[str] = field(default_factory=list)
+    tagger_word_tokens: int = 0
+    tagger_top_k: int = 5
+    temperature: float = 1.0
+    threshold: float = 0.5
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"This checkpoint has format version {self.format_version} and this filmsarc reads up to "
+                f"{FORMAT_VERSION}. Upgrade filmsarc."
+            )
+        self.without = checked_branches(self.without)
+        roberta = {"max_position_embeddings": 514, "type_vocab_size": 1}
+        self.text_config = self.text_config or {**roberta, "num_hidden_layers": 1}
+        self.attribute_config = (self.attribute_config or roberta) if self.uses("coattention") else None
+        self.vision_config = (self.vision_config or {}) if self.uses("film") else None
+        self.id2label = dict(enumerate(LABELS))
+        self.label2id = {name: index for index, name in enumerate(LABELS)}
+        super().__post_init__(**kwargs)
+        self.auto_map = {
+            "AutoConfig": "configuration_filmsarc.FilmSarcConfig",
+            "AutoModel": "modeling_filmsarc.FilmSarcModel",
+            "AutoModelForSequenceClassification": "modeling_filmsarc.FilmSarcModel",
+            "AutoProcessor": "processing_filmsarc.FilmSarcProcessor",
+        }
+        self.custom_pipelines = {TASK: {"impl": "pipeline_filmsarc.FilmSarcPipeline", "pt": ["AutoModel"]}}
+
+    def uses(self, branch: str) -> bool:
+        return branch not in self.without
+
+    @property
+    def has_text_encoder(self) -> bool:
+        return self.uses("cls") or self.uses("coattention")
+
+    @property
+    def needs_attributes(self) -> bool:
+        """Whether every post must bring its own attribute words."""
+        return self.uses("coattention") and not self.tagger_words

@@ -1,0 +1,120 @@
+"""From a table's columns and cells to posts."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from ..attributes import attribute_words
+from ..errors import InputError
+from ..images import is_url
+from ..tweets import check_text
+from .cache import stored
+from .post import Post
+from .tables import is_blank, plain
+
+_LABELS = {
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "notsarcastic", "nonsarcastic"), 0),
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "sarcastic"), 1),
+}
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass
+class TableOptions:
+    """How to read a table. Column names are matched without regard to case or spaces."""
+
+    text_column: str = field(default="text", metadata={"help": "The column of texts."})
+    image_column: str = field(default="image", metadata={"help": "The column of image paths or URLs."})
+    attributes_column: str = field(default="attributes", metadata={"help": "The optional column of attribute words."})
+    label_column: str = field(default="label", metadata={"help": "The column of labels."})
+    encoding: str | None = field(default=None, metadata={"help": "A text file's encoding. Detected if not given."})
+
+
+class PostReader:
+    """Finds the columns that a job reads, then turns rows into posts. A faulty row gives a post with a `problem`."""
+
+    def __init__(
+        self,
+        source: str,
+        folder: Path | None,
+        columns: Collection[str],
+        options: TableOptions,
+        *,
+        required: Collection[str],
+        optional: Collection[str],
+        repeated: Iterable[str] = (),
+    ) -> None:
+        """`folder` is where image paths start from; None for data from the Hub, which may not name local files."""
+        self.source, self.folder = source, folder
+        self.columns: dict[str, str] = {}
+        for role in (*required, *optional):
+            wanted = getattr(options, f"{role}_column", role)
+            found = [name for name in columns if plain(name) == plain(wanted)]
+            if wanted in found and wanted != role:
+                found = [wanted]
+            if len(found) > 1 or set(found) & set(repeated):
+                raise InputError(f"{source} has more than one column called {wanted!r}. Rename all but one.")
+            if not found and (role in required or wanted != role):
+                raise InputError(
+                    f"{source} has no column {wanted!r}. Its columns are {', '.join(map(repr, columns)) or 'none'}. "
+                    f"Name the right one with --{role}_column."
+                )
+            if found:
+                self.columns[role] = found[0]
+
+    def read(self, number: int, row: Mapping[str, Any]) -> Post:
+        cells = {role: row.get(name) for role, name in self.columns.items()}
+        post_id = str(number if is_blank(cells.get("id")) else cells["id"])
+        post = Post(post_id, f"{self.source}, row {number}")
+        try:
+            if "split" in cells:
+                post.split = _choice(SPLIT_NAMES, cells["split"], "split", "train, validation or test")
+            if "label" in cells:
+                post.label = _choice(_LABELS, cells["label"], "label", "0/1, true/false, yes/no or a label's name")
+            post.text = _text(cells["text"])
+            post.attributes = [] if is_blank(cells.get("attributes")) else attribute_words(cells["attributes"])
+            post.image = self._image(cells.get("image"))
+        except InputError as error:
+            post.problem = str(error)
+        return post
+
+    def _image(self, cell: Any) -> str | None:
+        if isinstance(cell, Mapping):
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, bytes):
+            return stored(cell)
+        if is_blank(cell):
+            return None
+        name = str(cell).strip()
+        if is_url(name):
+            return name
+        if self.folder is None:
+            raise InputError(f"missing image: {name} is neither embedded nor a URL")
+        if name.lower().startswith("file:"):
+            name = url2pathname(urlparse(name).path)
+        # A path written on Windows works on any system.
+        return os.path.join(self.folder, os.path.expanduser(name.replace("\\", "/").replace("\0", "")))
+
+
+def _choice(choices: Mapping[str, Any], cell: Any, what: str, expected: str) -> Any:
+    if is_blank(cell):
+        raise InputError(f"the {what} is blank")
+    if plain(cell) not in choices or str(cell).strip().startswith("-"):
+        raise InputError(f"the {what} {str(cell)[:40]!r} is not {expected}")
+    return choices[plain(cell)]
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, int | float):
+        cell = str(cell) if cell == cell else None
+    text = "" if cell is None else cell
+    check_text(text)
+    return text.encode(errors="replace").decode()  # JSON can hold half of an emoji, and Arrow cannot

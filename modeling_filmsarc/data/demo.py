@@ -1,0 +1,51 @@
+"""The synthetic demo set: drawn scenes with captions, sarcastic when the two disagree.
+
+Posts come in fours, two captions of opposite mood by two scenes of opposite mood. So every caption and
+every scene stands once under each label, and neither tells anything alone.
+"""
+
+import io
+import random
+
+from .post import Post
+from .scenes import draw_scene
+
+ROWS = {"train": 2400, "validation": 200, "test": 400}
+_HAPPY = ("lovely", "wonderful", "perfect", "great", "beautiful", "delightful")
+_UNHAPPY = ("awful", "terrible", "horrible", "miserable", "dreadful", "ugly")
+_SUBJECTS = ("view", "day", "weekend", "walk", "trip", "morning", "sight", "surprise")
+_CAPTIONS = (
+    "what a {mood} {subject}",
+    "such a {mood} {subject} today",
+    "Well, this {subject} is {mood}!",
+    "another {mood} {subject} in town",
+    "the {subject} was just {mood}",
+    "{mood} {subject}, as usual",
+    "I must say that my {subject} looks {mood}",
+)
+
+
+def demo_posts() -> list[Post]:
+    return [post for split, rows in ROWS.items() for post in _split(split, rows)]
+
+
+def _split(split: str, rows: int) -> list[Post]:
+    chance = random.Random(f"demo {split}")
+    posts: list[Post] = []
+    while len(posts) < rows:
+        captions = {happy: _caption(happy, chance) for happy in (True, False)}
+        for pleasant in (True, False):
+            scene, png = draw_scene(pleasant, chance), io.BytesIO()
+            scene.image.save(png, "PNG")
+            for happy, text in captions.items():
+                name = f"synthetic-{split}-{len(posts)}"
+                label = int(happy != pleasant)
+                posts.append(Post(name, name, text, png.getvalue(), scene.attributes, label, scene.box, split))
+    chance.shuffle(posts)
+    return posts
+
+
+def _caption(happy: bool, chance: random.Random) -> str:
+    mood = chance.choice(_HAPPY if happy else _UNHAPPY)
+    caption = chance.choice(_CAPTIONS).format(mood=mood, subject=chance.choice(_SUBJECTS))
+    return caption.replace(" a awful", " an awful").replace(" a ugly", " an ugly")

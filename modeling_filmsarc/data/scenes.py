@@ -1,0 +1,131 @@
+"""Drawing the synthetic demo's scenes: a sky, a ground, one neutral thing and one telling object."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image, ImageDraw
+
+SIZE = 128
+MARGIN = 16  # no crop in training or scoring reaches further in
+SKIES = {"day": (170, 212, 240), "evening": (216, 190, 222)}
+GROUNDS = {"grass": (128, 186, 112), "sand": (222, 200, 152), "snow": (240, 243, 247)}
+
+
+class Pen:
+    """Draws inside a box, in coordinates from 0 to 1."""
+
+    def __init__(self, image: Image.Image, box: list[int]) -> None:
+        self.draw, self.box = ImageDraw.Draw(image), box
+
+    def _points(self, values: tuple[float, ...]) -> list[float]:
+        side = self.box[2] - self.box[0] - 1
+        return [self.box[index % 2] + value * side for index, value in enumerate(values)]
+
+    def oval(self, colour: str, *corners: float) -> None:
+        self.draw.ellipse(self._points(corners), fill=colour)
+
+    def bar(self, colour: str, *corners: float) -> None:
+        self.draw.rectangle(self._points(corners), fill=colour)
+
+    def shape(self, colour: str, *corners: float) -> None:
+        self.draw.polygon(self._points(corners), fill=colour)
+
+    def line(self, colour: str, *ends: float) -> None:
+        self.draw.line(self._points(ends), fill=colour, width=2)
+
+
+def _around(count: int, radius: float) -> list[tuple[float, float]]:
+    angles = [2 * math.pi * index / count for index in range(count)]
+    return [(0.5 + radius * math.cos(angle), 0.5 + radius * math.sin(angle)) for angle in angles]
+
+
+def _sun(pen: Pen) -> None:
+    for x, y in _around(10, 0.48):
+        pen.line("#ffc400", 0.5, 0.5, x, y)
+    pen.oval("#ffd91a", 0.18, 0.18, 0.82, 0.82)
+
+
+def _flower(pen: Pen) -> None:
+    for x, y in _around(6, 0.3):
+        pen.oval("#ff4fa3", x - 0.19, y - 0.19, x + 0.19, y + 0.19)
+    pen.oval("#fff3b0", 0.36, 0.36, 0.64, 0.64)
+
+
+def _gift(pen: Pen) -> None:
+    pen.bar("#1f5fe0", 0.05, 0.25, 0.95, 1)
+    pen.bar("white", 0.44, 0.25, 0.56, 1)
+    pen.shape("white", 0.5, 0.25, 0.2, 0, 0.2, 0.22, 0.8, 0.22, 0.8, 0)
+
+
+def _storm(pen: Pen) -> None:
+    pen.shape("#f2f2f2", 0.55, 0.5, 0.35, 0.78, 0.5, 0.78, 0.42, 1, 0.7, 0.68, 0.55, 0.68)
+    for corners in ((0, 0.22, 0.5, 0.62), (0.22, 0, 0.78, 0.6), (0.5, 0.2, 1, 0.62)):
+        pen.oval("#3a3f52", *corners)
+
+
+def _fire(pen: Pen) -> None:
+    pen.shape("#e3260f", 0.2, 1, 0.02, 0.6, 0.2, 0.2, 0.35, 0.45, 0.52, 0, 0.7, 0.42, 0.85, 0.22, 0.98, 0.62, 0.8, 1)
+    pen.shape("#ff8a1e", 0.38, 1, 0.3, 0.75, 0.52, 0.45, 0.7, 0.75, 0.62, 1)
+
+
+def _rubbish(pen: Pen) -> None:
+    for corners in ((0, 0.45, 0.55, 1), (0.45, 0.5, 1, 1), (0.22, 0.15, 0.78, 0.75)):
+        pen.oval("#41300f", *corners)
+    pen.shape("#41300f", 0.5, 0.2, 0.36, 0, 0.64, 0)
+
+
+def _tree(pen: Pen) -> None:
+    pen.bar("#9a7650", 0.42, 0.6, 0.58, 1)
+    pen.shape("#2f8f55", 0.5, 0, 0.1, 0.75, 0.9, 0.75)
+
+
+def _house(pen: Pen) -> None:
+    pen.bar("#c9a98c", 0.12, 0.45, 0.88, 1)
+    pen.shape("#8d6e9e", 0.5, 0, 0, 0.48, 1, 0.48)
+
+
+def _fence(pen: Pen) -> None:
+    pen.bar("#4aa5a8", 0, 0.55, 1, 0.68)
+    for left in (0.08, 0.42, 0.76):
+        pen.bar("#4aa5a8", left, 0.3, left + 0.16, 1)
+
+
+Painter = Callable[[Pen], None]
+# Each telling object has two attribute words.
+PLEASANT: dict[tuple[str, str], Painter] = {
+    ("sun", "yellow"): _sun,
+    ("flower", "pink"): _flower,
+    ("gift", "ribbon"): _gift,
+}
+UNPLEASANT: dict[tuple[str, str], Painter] = {
+    ("storm", "cloud"): _storm,
+    ("fire", "flames"): _fire,
+    ("rubbish", "bags"): _rubbish,
+}
+NEUTRAL: dict[str, Painter] = {"tree": _tree, "house": _house, "fence": _fence}
+
+
+@dataclass
+class Scene:
+    image: Image.Image
+    attributes: list[str]
+    box: list[int]  # the telling object's left, top, right and bottom, in pixels
+
+
+def draw_scene(pleasant: bool, chance: random.Random) -> Scene:
+    sky, ground, neutral = (chance.choice(list(options)) for options in (SKIES, GROUNDS, NEUTRAL))
+    words, paint = chance.choice(list((PLEASANT if pleasant else UNPLEASANT).items()))
+    image = Image.new("RGB", (SIZE, SIZE), SKIES[sky])
+    horizon = chance.randint(72, 88)
+    image.paste(GROUNDS[ground], (0, horizon, SIZE, SIZE))
+    side = chance.randint(32, 42)
+    left, top = (chance.randint(MARGIN, SIZE - MARGIN - side) for _ in range(2))
+    box = [left, top, left + side, top + side]
+    neutral_left = MARGIN if left + side / 2 > SIZE / 2 else SIZE - MARGIN - 26
+    NEUTRAL[neutral](Pen(image, [neutral_left, horizon - 16, neutral_left + 26, horizon + 10]))
+    paint(Pen(image, box))
+    attributes = [*words, neutral, ground, sky]
+    chance.shuffle(attributes)
+    return Scene(image, attributes, box)

@@ -1,0 +1,53 @@
+"""Making the splits that a dataset lacks, and seeded subsets."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+
+from ..tweets import clean
+from .post import Post
+
+HELD_OUT = 0.1  # of the rows, for each missing split
+
+
+def fill_splits(posts: list[Post], seed: int) -> None:
+    """Give validation and test rows to a dataset that has none, out of its training rows."""
+    for post in posts:
+        post.split = post.split or "train"
+    missing = [name for name in ("test", "validation") if all(post.split != name for post in posts)]
+    pool = [post for post in posts if post.split == "train"]
+    if not missing:
+        return
+    # A repost has the same words, but often another copy of the picture, so the words decide. Only where
+    # a few captions cover the whole table must the picture be the same too.
+    for key in (_words, lambda post: (_words(post), post.image)):
+        _deal(pool, missing, key, random.Random(seed))
+        if {(post.split, post.label) for post in pool} >= {(s, label) for s in ("train", *missing) for label in (0, 1)}:
+            return
+
+
+def _words(post: Post) -> Hashable:
+    return clean(post.text, "light").casefold() or post.image
+
+
+def _deal(pool: list[Post], names: list[str], key: Callable[[Post], Hashable], chance: random.Random) -> None:
+    """Hand whole groups of duplicates to each split for as long as they fit its share of each label."""
+    groups = defaultdict(list)
+    for post in pool:
+        groups[key(post)].append(post)
+    totals = Counter(post.label for post in pool)
+    room = {name: Counter({label: max(1, round(n * HELD_OUT)) for label, n in totals.items()}) for name in names}
+    for group in chance.sample(list(groups.values()), len(groups)):
+        labels = Counter(post.label for post in group)
+        split = next((name for name in names if labels <= room[name]), "train")
+        if split != "train":
+            room[split] -= labels
+        for post in group:
+            post.split = split
+
+
+def subset(posts: list[Post], size: int | None, seed: int) -> list[Post]:
+    """A random subset, in the first order. The head of a file would not do: the benchmark's are sorted by label."""
+    if size is None or size >= len(posts):
+        return posts
+    return [posts[index] for index in sorted(random.Random(seed).sample(range(len(posts)), size))]

@@ -1,0 +1,211 @@
+"""Reading a table row by row, in any of the formats that users have."""
+
+import csv
+import json
+import logging
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import chardet
+import openpyxl
+import openpyxl.utils.escape
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import InputError, first_line
+
+logger = logging.getLogger(__name__)
+
+DELIMITED = (".csv", ".tsv", ".txt")
+SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+SEPARATORS = ",;\t|"
+HEADER_ROWS = 100  # how far down the header is looked for
+MAX_CELL_CHARACTERS = 10_000_000
+
+Row = tuple[int, dict[str, Any]]  # its number as the user's editor shows it, and its cells by column
+
+
+def plain(name: object) -> str:
+    """A name without regard to case, spaces, hyphens or underscores."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", str(name)).casefold()
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """`name`, or else the first of `name_2`, `name_3`, ... that is free."""
+    taken = set(taken)
+    return next(one for one in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 2))) if one not in taken)
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())  # NaN differs from itself
+
+
+@dataclass
+class Table:
+    """A file of rows. Opening it reads it through once, so that a fault in its structure shows before any work.
+
+    Attributes:
+        columns: The names in the file's order. Blank ones are numbered, and a repeated one gets a suffix.
+        repeated: The names that stand more than once.
+        schema: The column types of a Parquet file.
+    """
+
+    path: Path
+    text_column: str = "text"
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        self.suffix = self.path.suffix.lower()
+        if not self.path.is_file():
+            raise InputError(f"There is no file {self.path}.")
+        if self.suffix not in SUFFIXES:
+            raise InputError(f"{self.path} is not a table that filmsarc reads. Save it as {', '.join(SUFFIXES)}.")
+        if self.suffix not in (".parquet", ".xlsx") and self.encoding is None:
+            self.encoding = self._detect_encoding()
+        self.schema: pa.Schema | None = None
+        self.repeated: set[str] = set()
+        self._names: dict[str, None] = {}
+        self.count = sum(1 for _ in self)
+        self.columns = list(self._names)
+
+    def __iter__(self) -> Iterator[Row]:
+        if self.suffix in DELIMITED:
+            rows = self._under_header(self._delimited())
+        elif self.suffix == ".xlsx":
+            rows = self._under_header(self._sheet())
+        else:
+            rows = self._parquet() if self.suffix == ".parquet" else self._json()
+        try:
+            for number, cells in rows:
+                self._names.update(dict.fromkeys(cells))
+                if not all(map(is_blank, cells.values())):
+                    yield number, cells
+        except InputError:
+            raise
+        except (UnicodeError, LookupError) as error:
+            hint = " Name its encoding with --encoding." if self.encoding else ""
+            raise InputError(f"{self.path} cannot be read: {first_line(error)}.{hint}") from None
+        except (pa.ArrowException, zipfile.BadZipFile, SyntaxError, ValueError, OSError, RecursionError) as error:
+            raise InputError(f"{self.path} is not a readable {self.suffix} file: {first_line(error)}") from None
+
+    def _detect_encoding(self) -> str:
+        content = self.path.read_bytes()
+        encoding = chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)["encoding"] or "utf-8"
+        if not content.isascii() and not encoding.lower().startswith("utf"):
+            logger.warning("Reading %s as %s. If its letters come out wrong, pass --encoding.", self.path, encoding)
+        return encoding
+
+    def _lines(self) -> Iterator[str]:
+        with self.path.open(encoding=self.encoding, newline="") as file:
+            yield next(file, "").removeprefix("\ufeff")
+            yield from file
+
+    def _is_header(self, cells: Iterable[Any]) -> bool:
+        return plain(self.text_column) in map(plain, cells)
+
+    def _no_header(self, top: Iterable[Any]) -> InputError:
+        return InputError(
+            f"{self.path} has no column {self.text_column!r} (it begins: {', '.join(map(str, top))[:200].strip()!r}). "
+            "Name the column of texts with --text_column."
+        )
+
+    def _delimited(self) -> Iterator[tuple[int, list[Any]]]:
+        lines = self._lines()
+        top = []
+        for line in islice(lines, HEADER_ROWS):
+            top.append(line)
+            if self._is_header(re.split(f'[{SEPARATORS}"]', line)):
+                break
+        else:
+            raise self._no_header(top[:1])
+        # Only the header is sniffed, with its names blanked out: punctuation in posts misleads the sniffer.
+        outline = re.sub(f'(?:"[^"]*"|[^{SEPARATORS}])+', "x", top[-1])
+        # With one column there is nothing to separate, and a comma belongs to the text.
+        separator = "\x1f" if outline == "x" else csv.Sniffer().sniff(outline, SEPARATORS).delimiter
+        csv.field_size_limit(MAX_CELL_CHARACTERS)
+        reader = csv.reader((line for part in (top[-1:], lines) for line in part), delimiter=separator, strict=True,
+                            skipinitialspace=separator + " " in top[-1])  # fmt: skip
+        number = len(top)
+        try:
+            for cells in reader:
+                yield number, cells
+                number += 1
+        except csv.Error as error:
+            raise InputError(
+                f"{self.path}, row {number}: {error}. A cell that begins with a quotation mark must end with one, "
+                "and those inside it are doubled."
+            ) from None
+
+    def _sheet(self) -> Iterator[tuple[int, list[Any]]]:
+        """The first sheet that has the text column, from its header on."""
+        book = openpyxl.load_workbook(self.path, read_only=True, data_only=True)
+        try:
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
+                rows = enumerate(sheet.iter_rows(values_only=True), 1)
+                for number, cells in islice(rows, HEADER_ROWS):
+                    if self._is_header(cells):
+                        yield number, list(cells)
+                        yield from ((number, [_sheet_text(cell) for cell in cells]) for number, cells in rows)
+                        return
+            raise self._no_header(next(book.worksheets[0].iter_rows(values_only=True), ()))
+        finally:
+            book.close()
+
+    def _under_header(self, rows: Iterator[tuple[int, list[Any]]]) -> Iterator[Row]:
+        _, header = next(rows)
+        while is_blank(header[-1]):
+            header.pop()
+        names: list[str] = []
+        for index, cell in enumerate(header, 1):
+            name = f"column_{index}" if is_blank(cell) else str(cell)
+            if name in names:
+                self.repeated.add(name)
+            names.append(unused_name(name, names))
+        self._names.update(dict.fromkeys(names))
+        for number, cells in rows:
+            if not all(map(is_blank, cells[len(names) :])):
+                raise InputError(
+                    f"{self.path}, row {number} has more cells than the header has names. Name every column, "
+                    "and put quotation marks around a text that holds the separator."
+                )
+            yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))
+
+    def _parquet(self) -> Iterator[Row]:
+        with pq.ParquetFile(self.path) as file:
+            self.schema = file.schema_arrow
+            self._names.update(dict.fromkeys(self.schema.names))
+            yield from enumerate((row for batch in file.iter_batches(64) for row in batch.to_pylist()), 1)
+
+    def _json(self) -> Iterator[Row]:
+        if self.suffix == ".json":
+            text = "".join(self._lines())
+            if text.lstrip().startswith("["):
+                yield from (self._record(number, row) for number, row in enumerate(json.loads(text), 1))
+                return
+        for number, line in enumerate(self._lines(), 1):  # `datasets` also writes JSON Lines into .json files
+            try:
+                if line.strip():
+                    yield self._record(number, json.loads(line))
+            except json.JSONDecodeError as error:
+                raise InputError(
+                    f"{self.path}, line {number}: {error.msg}. Expected a list of objects, or one object on each line."
+                ) from None
+
+    def _record(self, number: int, row: Any) -> Row:
+        if not isinstance(row, dict):
+            raise InputError(f'{self.path}, row {number} is not an object such as {{"text": "..."}}.')
+        return number, row
+
+
+def _sheet_text(cell: Any) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell, str):
+        return openpyxl.utils.escape.unescape(cell)
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

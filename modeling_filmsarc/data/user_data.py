@@ -1,0 +1,76 @@
+"""Labelled posts from a table, a folder of tables named by split, or a dataset on the Hub."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+from ..errors import InputError, first_line
+from .columns import SPLIT_NAMES, PostReader, TableOptions
+from .post import Post
+from .tables import SUFFIXES, Table
+
+
+def user_posts(dataset: str, options: TableOptions, photos: bool, attributes: bool) -> list[Post]:
+    roles: dict[str, Any] = {
+        "required": ["text", "label", *["image"] * photos],
+        "optional": ["id", *["attributes"] * attributes],
+    }
+    path = Path(dataset).expanduser()
+    if path.is_dir():
+        return [post for file, split in _split_files(path) for post in _table_posts(file, split, options, **roles)]
+    if path.exists() or path.suffix.lower() in SUFFIXES:
+        return list(_table_posts(path, None, options, **roles))
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", dataset) and not path.parent.exists():
+        return list(_hub_posts(dataset, options, roles))
+    raise InputError(f"--dataset {dataset} is not demo, mmsd, mmsd2, a file, a folder or a Hub id such as owner/name.")
+
+
+def _split_files(folder: Path) -> list[tuple[Path, str]]:
+    """Files such as train.csv, Valid.xlsx or data/test-00000-of-00002.parquet."""
+    shards: dict[str, list[Path]] = {}
+    for file in sorted([*folder.iterdir(), *folder.glob("data/*")]):
+        split = SPLIT_NAMES.get(re.sub(r"-\d+-of-\d+.*", "", file.stem).lower())
+        if split and file.suffix.lower() in SUFFIXES:
+            shards.setdefault(split, []).append(file)
+    if not shards:
+        raise InputError(f"{folder} has no table named train, validation or test. For one table, give its own path.")
+    for split, files in shards.items():
+        if len(files) > 1 and not all("-of-" in file.stem for file in files):
+            raise InputError(f"{folder} has more than one {split} table: {', '.join(file.name for file in files)}.")
+    return [(file, split) for split, files in shards.items() for file in files]
+
+
+def _table_posts(
+    path: Path, split: str | None, options: TableOptions, required: list[str], optional: list[str]
+) -> Iterator[Post]:
+    table = Table(path, options.text_column, options.encoding)
+    if not table.count:
+        raise InputError(f"{path} has no rows.")
+    optional = optional if split else [*optional, "split"]
+    reader = PostReader(
+        path.name, path.absolute().parent, table.columns, options,
+        required=required, optional=optional, repeated=table.repeated,
+    )  # fmt: skip
+    for number, row in table:
+        post = reader.read(number, row)
+        post.split = split or post.split
+        yield post
+
+
+def _hub_posts(name: str, options: TableOptions, roles: dict[str, Any]) -> Iterator[Post]:
+    try:
+        splits = datasets.load_dataset(name)
+    except Exception as error:  # from the Hub's client, its HTTP library or `datasets`
+        raise InputError(f"{name} is not a file or folder, and the Hub did not give it: {first_line(error)}") from None
+    if not (known := [split for split in splits if split.lower() in SPLIT_NAMES]):
+        raise InputError(f"{name} has no split named train, validation or test, only {', '.join(splits)}.")
+    for split in known:
+        rows = splits[split]
+        reader = PostReader(f"{name} {split}", None, rows.column_names, options, **roles)
+        for number, row in enumerate(row for batch in rows.with_format("arrow").iter(64) for row in batch.to_pylist()):
+            post = reader.read(number, row)
+            post.split = SPLIT_NAMES[split.lower()]
+            yield post

@@ -1,0 +1,164 @@
+"""The flags of `filmsarc train`. The command line wins over a YAML file, and that over the preset."""
+
+import argparse
+import json
+import math
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from transformers import HfArgumentParser, TrainingArguments
+
+from ..configuration_filmsarc import BRANCHES, FilmSarcConfig, checked_branches
+from ..data.arguments import DataArguments
+from ..data.word_vectors import check_source
+from ..errors import InputError, first_line
+from .presets import PRESETS, default_cleaning, default_preset
+from .recipe import Recipe, training_defaults
+
+
+def _flag(default: Any, text: str, **more: Any) -> Any:
+    return field(default=default, metadata={"help": text, **more})
+
+
+@dataclass
+class ModelArguments:
+    """The shape of a new model. A checkpoint that is fine-tuned keeps its own."""
+
+    without: list[str] = field(default_factory=list, metadata={"help": "Branches to leave out.", "choices": BRANCHES})
+    text_model: str = _flag("FacebookAI/roberta-base", "A BERT-like encoder: a Hub id, a folder, or tiny.")
+    text_layers: int = _flag(1, "How many of its layers read the text.")
+    attribute_layers: int | None = _flag(None, "How many read the attributes. By default, all.")
+    vision_model: str = _flag("microsoft/resnet-50", "A ResNet: a Hub id, a folder, or tiny.")
+    word_vectors: str = _flag("glove", "For the GRU: glove (from the Hub), a text or zip file, or none.")
+    text_cleaning: Literal["benchmark", "light", "leaky"] = _flag("light", "benchmark for mmsd and mmsd2, else light.")
+    image_size: int = _flag(224, "The side of the square that the trunk reads.")
+    word_size: int = _flag(FilmSarcConfig.word_size, "The length of word vectors that start at random.")
+    gru_size: int = _flag(FilmSarcConfig.gru_size, "The width of the GRU.")
+    film_blocks: int = _flag(FilmSarcConfig.film_blocks, "The number of FiLMed blocks.")
+    film_channels: int = _flag(FilmSarcConfig.film_channels, "The channels in each.")
+    film_head_channels: int = _flag(FilmSarcConfig.film_head_channels, "The channels that are pooled after them.")
+    film_output_size: int = _flag(FilmSarcConfig.film_output_size, "The length of the FiLM branch's output.")
+
+
+@dataclass
+class RunArguments:
+    preset: str = _flag("paper", "Defaults for other flags: tiny for demo, else paper.", choices=list(PRESETS))
+    model_name_or_path: str | None = _flag(None, "A checkpoint to fine-tune.")
+    max_train_samples: int | None = _flag(None, "Train on a seeded random subset.")
+    max_eval_samples: int | None = _flag(None, "The same for validation and for test.")
+    overwrite_output_dir: bool = _flag(False, "Replace the run that is in --output_dir.")
+    keep_checkpoints: bool = _flag(False, "Keep the checkpoint-N folders after the run has finished.")
+
+
+@dataclass
+class Settings:
+    data: DataArguments
+    model: ModelArguments
+    run: RunArguments
+    recipe: Recipe
+    training: TrainingArguments
+    values: dict[str, Any]  # every flag that has a value of ours or of the user's
+
+    @property
+    def data_seed(self) -> int:
+        return self.training.seed if self.training.data_seed is None else self.training.data_seed
+
+
+_OURS = (DataArguments, ModelArguments, RunArguments, Recipe)
+_COUNTS = (
+    *("text_layers", "attribute_layers", "word_size", "gru_size", "film_blocks", "film_channels"),
+    *("film_head_channels", "film_output_size", "max_train_samples", "max_eval_samples", "num_train_epochs"),
+    *("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"),
+)
+
+
+class _Parser(HfArgumentParser):
+    def error(self, message: str) -> Any:
+        raise InputError(f"{message}. See --help.")  # without the usage, which runs to a hundred lines
+
+
+def parse_settings(argv: list[str]) -> Settings:
+    given = _given(argv)
+    dataset = given.get("dataset", "demo")
+    preset = given.get("preset", default_preset(dataset))
+    if "model_name_or_path" in given:
+        if fixed := [f"--{one.name}" for one in fields(ModelArguments) if one.name in given]:
+            raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
+    values = {
+        **{name: value for kind in _OURS for name, value in vars(kind()).items()},
+        **training_defaults(given),
+        **PRESETS[preset],
+        "preset": preset,
+        "text_cleaning": default_cleaning(dataset),
+        "output_dir": str(Path("runs") / (Path(dataset).stem or "filmsarc")),
+        **given,
+    }
+    _check(values)
+    parts: list[Any] = []
+    for kind in (*_OURS, TrainingArguments):
+        try:
+            parts.append(kind(**{one.name: values[one.name] for one in fields(kind) if one.name in values}))
+        except (ValueError, TypeError) as error:
+            raise InputError(" ".join(str(error).split())) from None
+    return Settings(*parts, values)  # type: ignore[call-arg]
+
+
+def _given(argv: list[str]) -> dict[str, Any]:
+    """Only what the user has set, with the right types."""
+    parser = _Parser(
+        [*_OURS, TrainingArguments],  # type: ignore[list-item]
+        prog="filmsarc train",
+        usage="%(prog)s [FILE.yaml] [flags]",
+        description="Train, keep the best epoch by validation F1, and test it once. A YAML file may hold any flag. "
+        "The defaults are in docs/commands.md; those that transformers' own help names below may not apply.",
+        allow_abbrev=False,
+        formatter_class=argparse.HelpFormatter,
+    )
+    parser.add_argument("file", nargs="?", help="A YAML file of flags.")
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS
+    given = vars(parser.parse_args(argv))
+    if "file" not in given:
+        return given
+    return {**vars(parser.parse_args(_yaml_flags(given.pop("file")))), **given}
+
+
+def _yaml_flags(path: str) -> list[str]:
+    """A YAML file as a command line, so that both are checked by the same rules."""
+    if not path.lower().endswith((".yaml", ".yml", ".json")):
+        raise InputError(f"{path} is not a YAML file of flags. To train on a table, write --dataset {path}.")
+    try:
+        values = yaml.safe_load(Path(path).read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {path}: {' '.join(str(error).split()) or first_line(error)}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold lines such as `learning_rate: 1e-4`.")
+    flags = []
+    for key, value in values.items():
+        name = str(key).lstrip("-").lower()
+        if value is False and name.endswith(("_strategy", "report_to")):  # YAML reads `no` as false
+            value = "no"
+        if name == "without" and isinstance(value, str):
+            value = value.replace(",", " ").split()
+        if isinstance(value, list):
+            flags += [f"--{name}", *map(str, value)] if value else []
+        elif value is not None:
+            flags.append(f"--{name}={json.dumps(value) if isinstance(value, dict) else value}")
+    return flags
+
+
+def _check(values: dict[str, Any]) -> None:
+    values["without"] = checked_branches(values["without"])
+    for name in _COUNTS:
+        if values.get(name) is not None and not values[name] > 0:
+            raise InputError(f"--{name} must be above 0, not {values[name]}.")
+    for name, value in values.items():
+        if name.endswith(("learning_rate", "weight_decay")) and not 0 <= value < math.inf:
+            raise InputError(f"--{name} must be 0 or more, not {value}.")
+    if values["image_size"] < 32:
+        raise InputError(f"--image_size must be 32 or more, not {values['image_size']}.")
+    if values.get("push_to_hub"):
+        raise InputError("--push_to_hub would upload unfinished checkpoints. Publish with `filmsarc push` afterwards.")
+    check_source(values["word_vectors"])

@@ -1,0 +1,91 @@
+"""The rules of `--output_dir`: a finished run is kept, and an unfinished one goes on where it stopped."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ..data.cache import write_whole
+from ..errors import InputError
+from .arguments import Settings
+
+SETTINGS_FILE = "training_settings.json"
+RESULTS_FILE = "test_results.json"  # written last, so it marks a finished run
+# These may differ between a run and its continuation, and are not recorded.
+_INCIDENTAL = {
+    *("output_dir", "overwrite_output_dir", "resume_from_checkpoint", "keep_checkpoints", "hub_token"),
+    *("disable_tqdm", "logging_steps", "log_level", "dataloader_num_workers", "per_device_eval_batch_size"),
+}
+
+
+def recorded(settings: Settings) -> dict[str, Any]:
+    return json.loads(json.dumps({key: value for key, value in settings.values.items() if key not in _INCIDENTAL}))
+
+
+def checkpoint_to_resume(settings: Settings) -> str | None:
+    """Check that the run may write into its folder, and return the checkpoint to go on from, if any."""
+    folder = Path(str(settings.training.output_dir))
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise InputError(f"--output_dir {folder} is not a folder.")
+    if (start := settings.run.model_name_or_path) and Path(start).resolve() == folder.resolve():
+        raise InputError("--output_dir must not be the checkpoint that is fine-tuned.")
+    asked = settings.training.resume_from_checkpoint
+    named = asked if asked and asked.lower() not in ("true", "false") else None
+    if named and not _is_whole(Path(named)):
+        raise InputError(f"--resume_from_checkpoint {named} is not a whole checkpoint-N folder.")
+    if settings.run.overwrite_output_dir:
+        return named
+    is_ours = (folder / SETTINGS_FILE).exists()
+    if (folder / RESULTS_FILE).exists() or (not is_ours and (folder / "config.json").exists()):
+        raise InputError(f"{folder} holds a finished run. Choose another --output_dir, or pass --overwrite_output_dir.")
+    whole = [path for path in _checkpoints(folder) if _is_whole(path)]
+    if named:
+        return named
+    if not whole:
+        if asked and asked.lower() == "true":
+            raise InputError(f"{folder} has no checkpoint to resume from.")
+        return None
+    before, now = read_json(folder / SETTINGS_FILE) if is_ours else {}, recorded(settings)
+    if changed := sorted(f"--{key}" for key in before.keys() | now.keys() if before.get(key) != now.get(key)):
+        raise InputError(
+            f"{folder} holds an unfinished run with other values of {', '.join(changed[:8])}. Repeat its command to "
+            "resume it, choose another --output_dir, or pass --overwrite_output_dir."
+        )
+    return str(whole[-1])
+
+
+def begin(settings: Settings, resuming: bool) -> None:
+    folder = Path(str(settings.training.output_dir))
+    (folder / RESULTS_FILE).unlink(missing_ok=True)
+    if not resuming:
+        remove_checkpoints(folder)
+    write_json(folder / SETTINGS_FILE, recorded(settings))
+
+
+def remove_checkpoints(folder: Path) -> None:
+    for path in _checkpoints(folder):
+        shutil.rmtree(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
+def write_json(path: Path, values: dict[str, Any]) -> None:
+    write_whole(path, (json.dumps(values, indent=2) + "\n").encode())
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    numbered = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*") if path.is_dir()}
+    return sorted((path for path in numbered if numbered[path].isdecimal()), key=lambda path: int(numbered[path]))
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    """The Trainer writes its state last, so a run that was killed while saving lacks it."""
+    try:
+        return bool(read_json(checkpoint / "trainer_state.json"))
+    except (OSError, InputError):
+        return False

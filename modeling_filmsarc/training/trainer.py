@@ -1,0 +1,162 @@
+"""The Trainer: the paper's optimizer groups, batches of raw posts, and the tagger's fit."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from tqdm.auto import tqdm
+from transformers import Trainer, TrainingArguments
+
+from ..attributes import attribute_words
+from ..errors import InputError
+from ..processing_filmsarc import FilmSarcProcessor
+from .batches import Collator, EpochSampler, TrainingPosts, column, undecoded
+from .metrics import measure_logits
+from .recipe import Recipe, training_defaults
+from .tagger_fit import fit_head, precision
+
+# The optimizer group of each of the model's parts.
+GROUPS = {
+    "text_encoder": "text",
+    "attribute_encoder": "text",
+    "vision_encoder": "vision",
+    "film_generator": "film",
+    "filmed_network": "film",
+    "coattention": "head",
+    "classifier": "head",
+}
+
+
+class FilmSarcTrainer(Trainer):
+    """Trains a `FilmSarcModel` on datasets of raw posts, such as those from `load_posts`.
+
+    It takes `Trainer`'s arguments, with the processor as `processing_class`, and those of the recipe.
+    `args.learning_rate` is the text encoders' rate. Without `args`, it uses `FilmSarcTrainer.arguments()`.
+    """
+
+    model: Any
+    processing_class: Any
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: TrainingArguments | None = None,
+        *,
+        processing_class: FilmSarcProcessor,
+        film_learning_rate: float = Recipe.film_learning_rate,
+        head_learning_rate: float = Recipe.head_learning_rate,
+        vision_learning_rate: float = Recipe.vision_learning_rate,
+        film_weight_decay: float = Recipe.film_weight_decay,
+        class_weight: Literal["none", "balanced"] = Recipe.class_weight,
+        augment: bool = Recipe.augment,
+        **kwargs: Any,
+    ) -> None:
+        if class_weight not in ("none", "balanced"):
+            raise InputError(f"`class_weight` is 'none' or 'balanced', not {class_weight!r}.")
+        args = args or self.arguments(eval_strategy="no" if kwargs.get("eval_dataset") is None else "epoch")
+        args.remove_unused_columns = False  # the collator reads columns that `forward` does not name
+        kwargs = {"data_collator": Collator(processing_class), "compute_metrics": measure_logits, **kwargs}
+        super().__init__(model, args, processing_class=processing_class, **kwargs)
+        self.group_settings = {
+            "text": {"lr": args.learning_rate, "weight_decay": args.weight_decay},
+            "vision": {"lr": vision_learning_rate, "weight_decay": args.weight_decay},
+            "film": {"lr": film_learning_rate, "weight_decay": film_weight_decay},
+            "head": {"lr": head_learning_rate, "weight_decay": args.weight_decay},
+        }
+        self.augment = augment
+        self.class_weights: Tensor | None = None
+        if class_weight == "balanced" and self.train_dataset is not None:
+            counts = torch.tensor(column(self.train_dataset, "label")).bincount(minlength=2)
+            self.class_weights = counts.sum() / (2 * counts.clamp(min=1))
+
+    @staticmethod
+    def arguments(output_dir: str = "runs/filmsarc", **overrides: Any) -> TrainingArguments:
+        """`TrainingArguments` with the paper's recipe and this machine's fast settings as the defaults."""
+        return TrainingArguments(output_dir, **{**training_defaults(overrides), **overrides})
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        """Train, then fit the tagger to the training posts' attributes on the final trunk."""
+        given = [attribute_words(one) for one in column(self.train_dataset, "attributes")]
+        fits = any(given) and self.model.config.uses("film") and self.model.config.uses("coattention")
+        held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset or []]
+        if fits and not (all(given) and all(all(column(posts, "attributes")) for posts in held_out)):
+            self._fit_tagger(given)  # posts without attributes need words from the first step on
+        result = super().train(*args, **kwargs)
+        if fits:
+            self._fit_tagger(given)
+        return result
+
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        if self.optimizer is None:
+            model = self.accelerator.unwrap_model(self.model if model is None else model, keep_torch_compile=False)
+            members: dict[str, list[nn.Parameter]] = {name: [] for name in self.group_settings}
+            for name, parameter in model.named_parameters():
+                if parameter.requires_grad:  # a part that a subclass adds learns at the head's rate
+                    members[GROUPS.get(name.split(".")[0], "head")].append(parameter)
+            groups = [{"params": group, **self.group_settings[name]} for name, group in members.items() if group]
+            kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
+            self.optimizer = kind(groups, **settings)
+        return self.optimizer
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if self.class_weights is None or not model.training:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        outputs, labels = model(**inputs), inputs["labels"]
+        smoothing = self.args.label_smoothing_factor
+        losses = nn.functional.cross_entropy(outputs.logits, labels, reduction="none", label_smoothing=smoothing)
+        loss = (losses * self.class_weights.to(losses.device)[labels]).mean()
+        return (loss, outputs) if return_outputs else loss
+
+    def _get_dataloader(self, dataset: Any, *args: Any, is_training: bool = False, **kwargs: Any) -> DataLoader[Any]:  # type: ignore[override]
+        dataset = undecoded(dataset)
+        if is_training:
+            dataset = TrainingPosts(dataset, self._data_seed if self.augment else None)
+        return super()._get_dataloader(dataset, *args, is_training=is_training, **kwargs)  # type: ignore[misc]
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> EpochSampler:
+        strategy, texts = self.args.train_sampling_strategy, column(self.train_dataset, "text")
+        lengths = None
+        if strategy not in ("random", "sequential"):
+            lengths = self.processing_class.count_tokens(texts)
+        return EpochSampler(len(texts), self._data_seed, self._train_batch_size, lengths, strategy != "sequential")
+
+    def _get_eval_sampler(self, eval_dataset: Any) -> None:
+        """Keep the dataset's order, so that `predict` gives row after row."""
+        return None
+
+    @property
+    def _data_seed(self) -> int:
+        return self.args.seed if self.args.data_seed is None else self.args.data_seed
+
+    def tagger_precision(self, posts: Any) -> float:
+        """The share of the tagger's words that are among these posts' own attributes."""
+        features, given = self._tagger_rows(posts, [attribute_words(one) for one in column(posts, "attributes")])
+        tags = self.model.tagger(features.to(self.model.device)).tolist()
+        return precision([[self.model.config.tagger_words[index] for index in row] for row in tags], given)
+
+    def _fit_tagger(self, given: Sequence[list[str]]) -> None:
+        head = fit_head(*self._tagger_rows(self.train_dataset, given), self.model.config.tagger_top_k)
+        self.model.set_tagger(*head, self.processing_class)
+
+    @torch.no_grad()
+    def _tagger_rows(self, posts: Any, given: Sequence[list[str]]) -> tuple[Tensor, list[list[str]]]:
+        """The pooled features and the attributes of each distinct picture that has some."""
+        rows = {}
+        for image, words in zip(column(posts, "image"), given, strict=True):
+            source = (image["bytes"] or image["path"]) if isinstance(image, dict) else image
+            if words:
+                rows[source if isinstance(source, str | bytes) else id(source)] = ({"text": "", "image": source}, words)
+        pictures, attributes = zip(*rows.values(), strict=True)
+        features = []
+        batches = self.get_test_dataloader(list(pictures))  # type: ignore[arg-type]
+        for batch in tqdm(batches, "Tagger", leave=False, disable=self.args.disable_tqdm or not self.args.should_log):
+            with self.accelerator.autocast():
+                pooled = self.model.pooled_features(
+                    self.model.feature_grid(batch["pixel_values"].to(self.model.device))
+                )
+            features.append(self.accelerator.gather_for_metrics(pooled).cpu())
+        return torch.cat(features), list(attributes)

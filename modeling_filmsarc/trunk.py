@@ -1,0 +1,38 @@
+"""Running transformers' ResNet with fixed batch-norm statistics, in training too.
+
+With its statistics fixed, a batch norm is a scale and a shift, and goes into the convolution before it. The
+values and gradients are those of the ResNet in eval mode, and half as much is kept for the backward pass.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def run_stem(resnet: Any, pixel_values: Tensor) -> Tensor:
+    features = pixel_values.contiguous(memory_format=torch.channels_last)
+    return resnet.embedder.pooler(_unit(resnet.embedder.embedder, features))
+
+
+def run_stages(stages: Iterable[Any], features: Tensor) -> Tensor:
+    for block in (block for stage in stages for block in stage.layers):
+        shortcut = features if isinstance(block.shortcut, nn.Identity) else _unit(block.shortcut, features)
+        for unit in block.layer:
+            features = _unit(unit, features)
+        features = _activate(block.activation, features.add_(shortcut))
+    return features
+
+
+def _unit(unit: Any, features: Tensor) -> Tensor:
+    """Convolution, batch norm and, where there is one, activation."""
+    conv, norm = unit.convolution, unit.normalization
+    scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+    weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+    features = nn.functional.conv2d(features, weight, bias, conv.stride, conv.padding)
+    return _activate(unit.activation, features) if hasattr(unit, "activation") else features
+
+
+def _activate(activation: nn.Module, features: Tensor) -> Tensor:
+    return features.relu_() if isinstance(activation, nn.ReLU) else activation(features)
