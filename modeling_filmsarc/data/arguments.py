@@ -14,6 +14,6 @@ class DataArguments(TableOptions):
     data_dir: str | None = field(default=None, metadata={"help": "A local copy of the benchmark, else downloaded."})
     skip_bad_rows: bool = field(default=False, metadata={"help": "Leave out unusable rows instead of stopping."})
 
-    @property
-    def title(self) -> str:
-        return "demo (synthetic)" if self.dataset == "demo" else self.dataset
+
+def dataset_title(dataset: str) -> str:
+    return "demo (synthetic)" if dataset == "demo" else dataset

@@ -55,13 +55,16 @@ def load_posts(
 def read_posts(
     dataset: str, data_dir: str | Path | None, options: TableOptions, *, photos: bool, attributes: bool = True
 ) -> list[Post]:
+    """The posts of any source, unchecked. Pictures and attributes that are not asked for are left out."""
     if dataset in TEXT_FILES:
-        return benchmark_posts(dataset, data_dir, photos)
-    if data_dir:
+        posts = benchmark_posts(dataset, data_dir, photos)
+    elif data_dir:
         raise InputError(f"--data_dir is for --dataset mmsd or mmsd2, and the dataset is {dataset}.")
-    posts = demo_posts() if dataset == "demo" else user_posts(dataset, options, photos, attributes)
+    else:
+        posts = demo_posts() if dataset == "demo" else user_posts(dataset, options, photos, attributes)
     for post in posts:
         post.image = post.image if photos else None
+        post.attributes = post.attributes if attributes else []
     return posts
 
 

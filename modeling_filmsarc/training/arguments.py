@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from transformers import HfArgumentParser, TrainingArguments
+from transformers import TrainingArguments
 
 from ..configuration_filmsarc import BRANCHES, FilmSarcConfig, checked_branches
 from ..data.arguments import DataArguments
 from ..data.word_vectors import check_source
-from ..errors import InputError, first_line
+from ..errors import InputError
+from ..flags import Parser
 from .presets import PRESETS, default_cleaning, default_preset
 from .recipe import Recipe, training_defaults
 
@@ -74,11 +75,6 @@ _COUNTS = (
 )
 
 
-class _Parser(HfArgumentParser):
-    def error(self, message: str) -> Any:
-        raise InputError(f"{message}. See --help.")  # without the usage, which runs to a hundred lines
-
-
 def parse_settings(argv: list[str]) -> Settings:
     given = _given(argv)
     dataset = given.get("dataset", "demo")
@@ -107,15 +103,11 @@ def parse_settings(argv: list[str]) -> Settings:
 
 def _given(argv: list[str]) -> dict[str, Any]:
     """Only what the user has set, with the right types."""
-    parser = _Parser(
-        [*_OURS, TrainingArguments],  # type: ignore[list-item]
-        prog="filmsarc train",
-        usage="%(prog)s [FILE.yaml] [flags]",
-        description="Train, keep the best epoch by validation F1, and test it once. A YAML file may hold any flag. "
-        "The defaults are in docs/commands.md; those that transformers' own help names below may not apply.",
-        allow_abbrev=False,
-        formatter_class=argparse.HelpFormatter,
+    description = (
+        "Train, keep the best epoch by validation F1, and test it once. A YAML file may hold any flag. "
+        "The defaults are in docs/commands.md; those that transformers' own help names below may not apply."
     )
+    parser = Parser("train", description, *_OURS, TrainingArguments, usage="%(prog)s [FILE.yaml] [flags]")
     parser.add_argument("file", nargs="?", help="A YAML file of flags.")
     for action in parser._actions:
         action.default = argparse.SUPPRESS
@@ -132,7 +124,7 @@ def _yaml_flags(path: str) -> list[str]:
     try:
         values = yaml.safe_load(Path(path).read_bytes()) or {}
     except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {path}: {' '.join(str(error).split()) or first_line(error)}") from None
+        raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold lines such as `learning_rate: 1e-4`.")
     flags = []

@@ -56,7 +56,7 @@ def measure_logits(evaluation: Any) -> dict[str, float]:
     return measure(np.exp(-np.logaddexp(0, -z)), evaluation.label_ids)
 
 
-def describe(metrics: dict[str, Any], prefix: str) -> str:
+def describe(metrics: dict[str, Any], prefix: str = "") -> str:
     """One line of results, with the majority class's score beside them."""
-    values = "  ".join(f"{name} {metrics[f'{prefix}_{name}']:.4f}" for name in NAMES)
-    return f"{values}  (majority class: accuracy {metrics[f'{prefix}_majority_accuracy']:.4f})"
+    values = "  ".join(f"{name} {metrics[f'{prefix}{name}']:.4f}" for name in NAMES)
+    return f"{values}  (majority class: accuracy {metrics[f'{prefix}majority_accuracy']:.4f})"

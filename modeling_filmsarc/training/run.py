@@ -10,6 +10,7 @@ from transformers import set_seed
 
 from ..checkpoints import load_checkpoint, load_config
 from ..configuration_filmsarc import LABELS
+from ..data.arguments import dataset_title
 from ..data.post import SPLITS, Post
 from ..data.posts import by_split, label_counts, read_posts, sample_splits, usable
 from ..data.splits import fill_splits
@@ -92,7 +93,7 @@ def _load(settings: Settings, without: list[str], needs_attributes: bool) -> lis
         rows = [post for post in posts if post.split == name]
         if len(Counter(post.label for post in rows)) < len(LABELS):
             raise InputError(f"The {name} split has {label_counts(rows)}. Every split needs both labels.")
-        logger.info("%s, %s: %s", data.title, name, label_counts(rows))
+        logger.info("%s, %s: %s", dataset_title(data.dataset), name, label_counts(rows))
     return posts
 
 
@@ -120,10 +121,12 @@ def _save(trainer: FilmSarcTrainer, settings: Settings, results: dict[str, Any])
 
 
 def _report(trainer: FilmSarcTrainer, settings: Settings, results: dict[str, Any], posts: Dataset) -> None:
-    print(f"\nTest results on {settings.data.title}, {len(posts):,} posts:\n  {describe(results, 'test')}")
+    print(
+        f"\nTest results on {dataset_title(settings.data.dataset)}, {len(posts):,} posts:\n  {describe(results, 'test_')}"
+    )
     if "test_tagged_f1" in results:
         print(f"With the tagger's attributes ({results['test_tagger_precision']:.0%} of them among the given ones):")
-        print(f"  {describe(results, 'test_tagged')}")
+        print(f"  {describe(results, 'test_tagged_')}")
     print("A few of these posts:")
     examples = undecoded(posts).shuffle(seed=settings.data_seed).select(range(min(4, len(posts)))).to_list()
     detect = FilmSarcPipeline(trainer.model, processor=trainer.processing_class, device=trainer.model.device)

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..data.cache import write_whole
+from ..data.cache import digest, write_whole
 from ..errors import InputError
 from .arguments import Settings
 
@@ -19,7 +19,20 @@ _INCIDENTAL = {
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
-    return json.loads(json.dumps({key: value for key, value in settings.values.items() if key not in _INCIDENTAL}))
+    values = {key: value for key, value in settings.values.items() if key not in _INCIDENTAL}
+    values |= {"seed": settings.training.seed, "data_seed": settings.data_seed}
+    return json.loads(json.dumps({**values, "table_sha256": table_digest(settings.data.dataset)}))
+
+
+def table_digest(dataset: str) -> str | None:
+    """Identifies a dataset that is one file, so that `evaluate` can keep to the rows that training held out."""
+    path = Path(dataset).expanduser()
+    return digest(path.read_bytes()) if path.is_file() else None
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """What a run recorded. A model that was saved from Python has no such file."""
+    return read_json(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).is_file() else {}
 
 
 def checkpoint_to_resume(settings: Settings) -> str | None:
@@ -45,8 +58,8 @@ def checkpoint_to_resume(settings: Settings) -> str | None:
         if asked and asked.lower() == "true":
             raise InputError(f"{folder} has no checkpoint to resume from.")
         return None
-    before, now = read_json(folder / SETTINGS_FILE) if is_ours else {}, recorded(settings)
-    if changed := sorted(f"--{key}" for key in before.keys() | now.keys() if before.get(key) != now.get(key)):
+    before, now = read_settings(folder), recorded(settings)
+    if changed := sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key)):
         raise InputError(
             f"{folder} holds an unfinished run with other values of {', '.join(changed[:8])}. Repeat its command to "
             "resume it, choose another --output_dir, or pass --overwrite_output_dir."

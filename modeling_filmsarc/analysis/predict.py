@@ -1,0 +1,105 @@
+"""`filmsarc predict`: score a table of any size, or one post."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from tqdm.auto import tqdm
+
+from ..checkpoints import load_config
+from ..configuration_filmsarc import LABELS, FilmSarcConfig
+from ..data.columns import PostReader, TableOptions
+from ..data.tables import Table, unused_name
+from ..data.writers import check_output, open_writer
+from ..errors import InputError
+from ..flags import Parser
+from ..modeling_filmsarc import NEEDS_ATTRIBUTES
+from .scoring import Scorer, add_scoring_flags
+
+logger = logging.getLogger(__name__)
+
+RESULT_COLUMNS = {"prediction": pa.string(), "probability": pa.float64(), "error": pa.string()}
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "predict", "Score posts. Writes the input's columns, then prediction, probability, error.", TableOptions
+    )
+    add_scoring_flags(parser)
+    parser.add_argument("table", nargs="?", type=Path, help="CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")
+    parser.add_argument("--output", type=Path, help="A .csv, .tsv, .jsonl, .parquet or .xlsx file. Else CSV on stdout.")
+    parser.add_argument("--text", help="One post's text, in place of a table.")
+    parser.add_argument("--image", help="Its picture: a path or a URL.")
+    parser.add_argument("--attributes", help="Its attribute words, if not the tagger's.")
+    flags = parser.parse(argv)
+    config = load_config(flags.checkpoint)
+    post = {name: value for name in ("text", "image", "attributes") if (value := getattr(flags, name)) is not None}
+    if bool(flags.table) == bool(post):
+        raise InputError("Give either a table, or one post with --text and --image.")
+
+    rows: Any
+    if flags.table:
+        rows = table = Table(flags.table, flags.text_column, flags.encoding)
+        if flags.output and flags.output.exists() and flags.output.samefile(table.path):
+            raise InputError("--output must not be the table that is read.")
+        columns, total, types = table.columns, table.count, table.schema
+        reader = _reader(config, str(table.path), table.path.parent, columns, flags, table.repeated)
+    else:
+        if missing := [f"--{name}" for name in _required(config) if name not in post]:
+            raise InputError(f"This checkpoint needs {' and '.join(missing)}.")
+        rows, columns, total, types = [(1, post)], list(post), 1, None
+        reader = _reader(config, "the post", Path(), columns, TableOptions())
+    check_output(flags.output, (row.values() for _, row in rows))
+
+    scorer = Scorer(flags.checkpoint, flags.device, flags.batch_size)
+    failed = 0
+    with (
+        open_writer(flags.output, _output_schema(columns, types)) as write,
+        tqdm(total=total, desc="Scoring", unit=" posts", disable=not flags.table) as progress,
+    ):
+        for chunk in scorer.chunks(rows):
+            posts = [reader.read(number, row) for number, row in chunk]
+            scored = zip(chunk, scorer.score(posts), posts, strict=True)
+            write([[*map(row.get, columns), *_verdict(p, config), post.problem] for (_, row), p, post in scored])
+            failed += sum(bool(post.problem) for post in posts)
+            progress.update(len(chunk))
+    if failed:
+        logger.error("%s of %s posts could not be scored. Their error cells say why.", f"{failed:,}", f"{total:,}")
+    return int(bool(failed))
+
+
+def _required(config: FilmSarcConfig) -> list[str]:
+    return ["text", *["image"] * config.uses("film"), *["attributes"] * config.needs_attributes]
+
+
+def _reader(
+    config: FilmSarcConfig, source: str, folder: Path, columns: list[str], options: Any, repeated: Collection[str] = ()
+) -> PostReader:
+    required = [role for role in _required(config) if role != "attributes"]
+    optional = ["attributes"] * config.uses("coattention")
+    # A table without columns is an empty JSON file, with nothing to score.
+    reader = PostReader(
+        source, folder, columns, options, required=required if columns else [], optional=optional, repeated=repeated
+    )
+    if columns and config.needs_attributes and "attributes" not in reader.columns:
+        raise InputError(
+            f"{NEEDS_ATTRIBUTES} {source} has no such column: add one, or name it with --attributes_column."
+        )
+    return reader
+
+
+def _output_schema(columns: list[str], types: pa.Schema | None) -> pa.Schema:
+    schema = types or pa.schema(dict.fromkeys(columns, pa.string()))
+    for name, kind in RESULT_COLUMNS.items():
+        if (free := unused_name(name, schema.names)) != name:
+            logger.warning("The table has a column %r already, so the new one is %r.", name, free)
+        schema = schema.append(pa.field(free, kind))
+    return schema.remove_metadata()
+
+
+def _verdict(probability: float | None, config: FilmSarcConfig) -> tuple[str | None, float | None]:
+    if probability is None:
+        return None, None
+    return LABELS[probability >= config.threshold], round(probability, 6)
