@@ -42,12 +42,11 @@ def load_checkpoint(name: str) -> tuple[Any, Any]:
     """The model and the processor of a folder or Hub id."""
     config = load_config(name)
     try:
-        model, report = FilmSarcModel.from_pretrained(
-            name, config=config, use_safetensors=True, output_loading_info=True
-        )
+        loaded: Any = FilmSarcModel.from_pretrained(name, config=config, use_safetensors=True, output_loading_info=True)
         processor = FilmSarcProcessor.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"Cannot open the checkpoint {name}: {first_line(error)}") from None
+    model, report = loaded
     if report["missing_keys"]:
         raise InputError(f"The checkpoint {name} lacks weights, such as {min(report['missing_keys'])}.")
     if processor.without != config.without or (

@@ -18,6 +18,8 @@ COMMANDS = {
     "predict": ("analysis.predict", "Score a table of posts, or one post"),
     "evaluate": ("analysis.evaluation", "Print a checkpoint's metrics on a dataset"),
     "dataset": ("data.export", "Write a dataset as Parquet, with its card"),
+    "push": ("publishing.push", "Publish a checkpoint or a dataset to the Hub"),
+    "app": ("publishing.app", "Serve a page on which to try a checkpoint"),
 }
 
 

@@ -50,7 +50,7 @@ class FilmSarcModel(PreTrainedModel):
     """Tells whether a post is sarcastic from three views of it: FiLM, `[CLS]` and co-attention."""
 
     config: FilmSarcConfig
-    _auto_class = "AutoModel"
+    _auto_class: Any = "AutoModel"
     base_model_prefix = "filmsarc"
     input_modalities = ["image", "text"]
     accepts_loss_kwargs = False

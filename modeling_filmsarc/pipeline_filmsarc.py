@@ -17,12 +17,17 @@ class FilmSarcPipeline(Pipeline):
     dataset gives an iterator. With `top_k`, each post gives a list of that many labels (None: both).
     """
 
-    _load_processor = True
-    _load_tokenizer = False
-    _load_image_processor = False
-    _load_feature_extractor = False
-    _load_video_processor = False
+    _load_processor: Any = True
+    _load_tokenizer: Any = False
+    _load_image_processor: Any = False
+    _load_feature_extractor: Any = False
+    _load_video_processor: Any = False
+    model: Any
     processor: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.feature_extractor = self.processor  # transformers batches `pixel_values` only if there is one
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(inputs, list | tuple):
@@ -42,22 +47,23 @@ class FilmSarcPipeline(Pipeline):
             raise InputError(f"`top_k` must be None or a whole number from 1, not {top_k!r}.")
         return {}, {}, {"top_k": top_k}
 
-    def preprocess(self, post: Any, **_: Any) -> dict[str, Any]:
+    def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
+        post = _post(input_)
         given = attribute_words(post.get("attributes")) if self.model.config.uses("coattention") else []
         tensors = self.processor(text=[post["text"]], images=[post.get("image")], attributes=[given])
         return {**tensors, "attributes": given}
 
-    def _forward(self, inputs: dict[str, Any], **_: Any) -> Any:
-        given = inputs.pop("attributes")
-        output = self.model(**inputs)
+    def _forward(self, input_tensors: dict[str, Any], **_: Any) -> Any:
+        given = input_tensors.pop("attributes")
+        output = self.model(**input_tensors)
         return {"logits": output.logits, "tags": output.tags, "attributes": given}
 
-    def postprocess(self, output: Any, top_k: int | None = None, **_: Any) -> Any:
+    def postprocess(self, model_outputs: Any, top_k: Any = None, **_: Any) -> Any:
         config = self.model.config
-        attributes = output["attributes"]
-        if not attributes and output["tags"] is not None:
-            attributes = [config.tagger_words[index] for index in output["tags"][0].tolist()]
-        scores = output["logits"][0].softmax(dim=0).tolist()
+        attributes = model_outputs["attributes"]
+        if not attributes and model_outputs["tags"] is not None:
+            attributes = [config.tagger_words[index] for index in model_outputs["tags"][0].tolist()]
+        scores = model_outputs["logits"][0].softmax(dim=0).tolist()
         ranked = [
             {"label": config.id2label[index], "score": scores[index], "attributes": attributes}
             for index in sorted((1, 0), key=lambda index: -scores[index])

@@ -37,7 +37,7 @@ class FilmSarcProcessor(ProcessorMixin):
         image_std: Each colour is then divided by this.
     """
 
-    _auto_class = "AutoProcessor"
+    _auto_class: Any = "AutoProcessor"
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class FilmSarcProcessor(ProcessorMixin):
             processor.word_list = list(dict.fromkeys([*frequent, *extra_words]))
         return processor
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         text: str | Sequence[str] | None = None,
         images: Any = None,
@@ -178,7 +178,7 @@ class FilmSarcProcessor(ProcessorMixin):
         return [self.word_index.get(word, UNKNOWN_WORD) for word in words(cleaned)[: self.max_words]]
 
     def _pixels(self, images: list[Any], seeds: Sequence[int] | None) -> Tensor:
-        pairs = zip(images, seeds or [None] * len(images), strict=True)
+        pairs = zip(images, _per_post(seeds, len(images), "augment_seeds"), strict=True)
         squares = torch.stack([pil_to_tensor(crop(open_image(image), self.image_size, seed)) for image, seed in pairs])
         return normalize(squares / 255, self.image_mean, self.image_std, inplace=True)
 

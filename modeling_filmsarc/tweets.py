@@ -77,7 +77,7 @@ def _benchmark(text: str) -> str:
     text = "".join(" " if _kind_of(char) == "space" else char for char in text)  # before NFKC spells ™ as TM
     text = unicodedata.normalize("NFKC", text).lower()
     text = _EMOJI_NAME.sub(" ", text).replace("<url>", " ")
-    pieces = []
+    pieces: list[str] = []
     for index, part in enumerate(_PLACEHOLDER.split(text)):
         pieces += [part] if index % 2 else _pieces(part)
     text = _DOTS.sub("...", _NUMBER.sub("<num>", " ".join(pieces)))

@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from ..checkpoints import load_config
 from ..configuration_filmsarc import LABELS, FilmSarcConfig
-from ..data.columns import PostReader, TableOptions
+from ..data.columns import PostReader, TableOptions, required_roles
 from ..data.tables import Table, unused_name
 from ..data.writers import check_output, open_writer
 from ..errors import InputError
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
         columns, total, types = table.columns, table.count, table.schema
         reader = _reader(config, str(table.path), table.path.parent, columns, flags, table.repeated)
     else:
-        if missing := [f"--{name}" for name in _required(config) if name not in post]:
+        if missing := [f"--{name}" for name in required_roles(config) if name not in post]:
             raise InputError(f"This checkpoint needs {' and '.join(missing)}.")
         rows, columns, total, types = [(1, post)], list(post), 1, None
         reader = _reader(config, "the post", Path(), columns, TableOptions())
@@ -70,14 +70,10 @@ def main(argv: list[str]) -> int:
     return int(bool(failed))
 
 
-def _required(config: FilmSarcConfig) -> list[str]:
-    return ["text", *["image"] * config.uses("film"), *["attributes"] * config.needs_attributes]
-
-
 def _reader(
     config: FilmSarcConfig, source: str, folder: Path, columns: list[str], options: Any, repeated: Collection[str] = ()
 ) -> PostReader:
-    required = [role for role in _required(config) if role != "attributes"]
+    required = [role for role in required_roles(config) if role != "attributes"]
     optional = ["attributes"] * config.uses("coattention")
     # A table without columns is an empty JSON file, with nothing to score.
     reader = PostReader(

@@ -9,6 +9,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from ..attributes import attribute_words
+from ..configuration_filmsarc import FilmSarcConfig
 from ..errors import InputError
 from ..images import is_url
 from ..tweets import check_text
@@ -36,6 +37,11 @@ class TableOptions:
     attributes_column: str = field(default="attributes", metadata={"help": "The optional column of attribute words."})
     label_column: str = field(default="label", metadata={"help": "The column of labels."})
     encoding: str | None = field(default=None, metadata={"help": "A text file's encoding. Detected if not given."})
+
+
+def required_roles(config: FilmSarcConfig) -> list[str]:
+    """The columns without which a checkpoint cannot score a post."""
+    return ["text", *["image"] * config.uses("film"), *["attributes"] * config.needs_attributes]
 
 
 class PostReader:

@@ -29,6 +29,11 @@ def demo_posts() -> list[Post]:
     return [post for split, rows in ROWS.items() for post in _split(split, rows)]
 
 
+def showcase_posts() -> list[Post]:
+    """Four posts that are in no split, for cards and pages."""
+    return _split("showcase", 4)
+
+
 def _split(split: str, rows: int) -> list[Post]:
     chance = random.Random(f"demo {split}")
     posts: list[Post] = []

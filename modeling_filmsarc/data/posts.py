@@ -20,6 +20,7 @@ from .user_data import user_posts
 
 logger = logging.getLogger(__name__)
 
+BUILT_IN = ("demo", *TEXT_FILES)
 ROWS_NAMED = 20
 
 

@@ -79,9 +79,9 @@ def parse_settings(argv: list[str]) -> Settings:
     given = _given(argv)
     dataset = given.get("dataset", "demo")
     preset = given.get("preset", default_preset(dataset))
-    if "model_name_or_path" in given:
-        if fixed := [f"--{one.name}" for one in fields(ModelArguments) if one.name in given]:
-            raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
+    fixed = [f"--{one.name}" for one in fields(ModelArguments) if one.name in given]
+    if fixed and "model_name_or_path" in given:
+        raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
     values = {
         **{name: value for kind in _OURS for name, value in vars(kind()).items()},
         **training_defaults(given),

@@ -24,7 +24,7 @@ _SIZES = ("word_size", "gru_size", "film_blocks", "film_channels", "film_head_ch
 def check_backbones(flags: ModelArguments) -> None:
     """Read only the backbones' configs, so that a wrong name or depth shows before anything large is fetched."""
     for flag, name in (("--text_model", flags.text_model), ("--vision_model", flags.vision_model)):
-        if name == tiny.NAME or (flag == "--vision_model" and "film" in flags.without):
+        if name == tiny.TINY or (flag == "--vision_model" and "film" in flags.without):
             continue
         check_location(name, flag)
         try:
@@ -45,11 +45,11 @@ def assemble(flags: ModelArguments, posts: list[Post]) -> tuple[Any, Any]:
         vectors = load_word_vectors(flags.word_vectors, {word for text in texts for word in words(text)})
     with tempfile.TemporaryDirectory() as scratch:
         text_model, vision_model = flags.text_model, flags.vision_model
-        if text_model == tiny.NAME:
+        if text_model == tiny.TINY:
             attributes = [" " + " ".join(post.attributes).lower() for post in posts if "coattention" not in without]
             depth = max(flags.text_layers, flags.attribute_layers or 1)
             text_model = tiny.save_text_model(Path(scratch, "text"), texts + attributes, depth)
-        if vision_model == tiny.NAME:
+        if vision_model == tiny.TINY:
             vision_model = tiny.save_vision_model(Path(scratch, "vision"))
         processor = FilmSarcProcessor.from_backbones(
             texts,
@@ -74,7 +74,7 @@ def assemble(flags: ModelArguments, posts: list[Post]) -> tuple[Any, Any]:
 def _branches_without(flags: ModelArguments, posts: list[Post]) -> list[str]:
     if {"film", "coattention"} & set(flags.without) or any(post.attributes for post in posts):
         return flags.without
-    if flags.vision_model != tiny.NAME and has_classifier(flags.vision_model):
+    if flags.vision_model != tiny.TINY and has_classifier(flags.vision_model):
         logger.info("The posts have no attributes, so the classifier of %s names their pictures.", flags.vision_model)
         return flags.without
     logger.warning("Co-attention is off: the posts have no attributes, and this vision model cannot name pictures.")

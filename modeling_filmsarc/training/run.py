@@ -121,9 +121,8 @@ def _save(trainer: FilmSarcTrainer, settings: Settings, results: dict[str, Any])
 
 
 def _report(trainer: FilmSarcTrainer, settings: Settings, results: dict[str, Any], posts: Dataset) -> None:
-    print(
-        f"\nTest results on {dataset_title(settings.data.dataset)}, {len(posts):,} posts:\n  {describe(results, 'test_')}"
-    )
+    print(f"\nTest results on {dataset_title(settings.data.dataset)}, {len(posts):,} posts:")
+    print(f"  {describe(results, 'test_')}")
     if "test_tagged_f1" in results:
         print(f"With the tagger's attributes ({results['test_tagger_precision']:.0%} of them among the given ones):")
         print(f"  {describe(results, 'test_tagged_')}")

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..data.cache import digest, write_whole
+from ..data.posts import BUILT_IN
 from ..errors import InputError
 from .arguments import Settings
+from .tiny import TINY
 
 SETTINGS_FILE = "training_settings.json"
 RESULTS_FILE = "test_results.json"  # written last, so it marks a finished run
@@ -21,7 +23,17 @@ _INCIDENTAL = {
 def recorded(settings: Settings) -> dict[str, Any]:
     values = {key: value for key, value in settings.values.items() if key not in _INCIDENTAL}
     values |= {"seed": settings.training.seed, "data_seed": settings.data_seed}
-    return json.loads(json.dumps({**values, "table_sha256": table_digest(settings.data.dataset)}))
+    # Noted now, because later nobody can tell the folder `data/posts` from a Hub id.
+    dataset = settings.data.dataset
+    values["public_dataset"] = dataset if dataset in BUILT_IN or not Path(dataset).expanduser().exists() else None
+    values["base_models"] = [name for name in _starting_points(settings) if name != TINY and not Path(name).exists()]
+    return json.loads(json.dumps({**values, "table_sha256": table_digest(dataset)}))
+
+
+def _starting_points(settings: Settings) -> list[str]:
+    if settings.run.model_name_or_path:
+        return [settings.run.model_name_or_path]
+    return [settings.model.text_model, *[settings.model.vision_model] * ("film" not in settings.model.without)]
 
 
 def table_digest(dataset: str) -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from transformers import ResNetConfig, ResNetModel, RobertaConfig, RobertaModel, RobertaTokenizer
 
-NAME = "tiny"
+TINY = "tiny"
 MAX_TOKENS = 2000
 
 

@@ -111,7 +111,7 @@ class FilmSarcTrainer(Trainer):
         loss = (losses * self.class_weights.to(losses.device)[labels]).mean()
         return (loss, outputs) if return_outputs else loss
 
-    def _get_dataloader(self, dataset: Any, *args: Any, is_training: bool = False, **kwargs: Any) -> DataLoader[Any]:  # type: ignore[override]
+    def _get_dataloader(self, dataset: Any, *args: Any, is_training: bool = False, **kwargs: Any) -> DataLoader[Any]:
         dataset = undecoded(dataset)
         if is_training:
             dataset = TrainingPosts(dataset, self._data_seed if self.augment else None)

@@ -1,0 +1,1 @@
+"""Putting a checkpoint or a dataset before other people."""

@@ -1,0 +1,60 @@
+"""The posts that a card or a page shows: the user's, or drawn ones. Never those that the model was trained on."""
+
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ..configuration_filmsarc import FilmSarcConfig
+from ..data.columns import PostReader, TableOptions, required_roles
+from ..data.demo import showcase_posts
+from ..data.pictures import check_pictures
+from ..data.post import Post
+from ..data.tables import Table
+from ..errors import InputError
+from ..flags import Parser
+from ..images import open_image
+
+FOLDER = "examples"
+MAX_EXAMPLES = 8
+MAX_SIDE = 512
+
+
+def add_examples_flag(parser: Parser) -> None:
+    text = f"A table of up to {MAX_EXAMPLES} posts to show, with the columns text and image. Else drawn scenes."
+    parser.add_argument("--examples", type=Path, metavar="TABLE", help=text)
+
+
+def write_examples(folder: Path, config: FilmSarcConfig, table: Path | None) -> list[dict[str, Any]]:
+    """Write their pictures under `folder`, and return posts whose `image` is relative to it."""
+    examples = []
+    for number, post in enumerate(_from_table(table, config) if table else showcase_posts(), 1):
+        example: dict[str, Any] = {"text": post.text}
+        if config.uses("film"):
+            example["image"] = f"{FOLDER}/{number}.png"
+            picture = open_image(post.image).copy()
+            picture.thumbnail((MAX_SIDE, MAX_SIDE))
+            (folder / FOLDER).mkdir(exist_ok=True)
+            # Only the pixels: a photo's metadata may say where it was taken.
+            Image.frombytes("RGB", picture.size, picture.tobytes()).save(folder / example["image"])
+        if post.attributes and (config.needs_attributes or table):
+            example["attributes"] = post.attributes
+        examples.append(example)
+    return examples
+
+
+def _from_table(path: Path, config: FilmSarcConfig) -> list[Post]:
+    table = Table(path)
+    if not 1 <= table.count <= MAX_EXAMPLES:
+        raise InputError(f"--examples takes 1 to {MAX_EXAMPLES} posts, and {path} has {table.count:,}.")
+    reader = PostReader(
+        str(path), path.parent, table.columns, TableOptions(),
+        required=required_roles(config), optional=["attributes"] * config.uses("coattention"), repeated=table.repeated,
+    )  # fmt: skip
+    posts = [reader.read(number, row) for number, row in table]
+    if config.uses("film"):
+        check_pictures(posts)
+    for post in posts:
+        if post.problem or (config.needs_attributes and not post.attributes):
+            raise InputError(f"{post.where}: {post.problem or 'this checkpoint needs attributes'}")
+    return posts

@@ -1,0 +1,96 @@
+"""Writing the files of a model repo and of its Space. They are made anew, so nothing else can slip in."""
+
+import base64
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import requires
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import SpaceCardData
+
+from ..checkpoints import load_checkpoint
+from ..errors import InputError
+from ..pipeline_filmsarc import FilmSarcPipeline
+from ..training.run_folder import write_json
+from .card import model_card
+from .examples import FOLDER, write_examples
+from .record import read_record
+
+_HERE = Path(__file__).parent
+_CORE_NEEDS = ("pillow", "torch", "torchvision", "transformers")
+TOLERANCE = 1e-5
+
+
+def stage_model(
+    checkpoint: Path, folder: Path, repo_id: str, revision: str | None, licence: str | None, table: Path | None
+) -> dict[str, Any]:
+    """Fill `folder`, prove that it works alone, and return what a Space must know of it."""
+    model, processor = load_checkpoint(str(checkpoint))
+    record = read_record(checkpoint)
+    examples = write_examples(folder, model.config, table)
+    posts = [{**post, "image": (folder / post["image"]).read_bytes()} if "image" in post else post for post in examples]
+    detect = FilmSarcPipeline(model, processor=processor, device="cpu")
+    answers = detect(posts, top_k=None)
+
+    detect.save_pretrained(folder)
+    shutil.copyfile(_HERE / "handler.py", folder / "handler.py")
+    _write_requirements(folder)
+    model_card(repo_id, revision, licence, model, processor, record, examples, answers).save(folder / "README.md")
+    check_alone(folder, posts, answers)
+    return {"model": repo_id, "revision": revision, "notices": record.notices(processor), "examples": examples}
+
+
+def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[dict[str, Any]]]) -> None:
+    """Score the posts through the folder's own handler, offline and without this package, and compare."""
+    inputs = [{**post, "image": base64.b64encode(post.get("image", b"")).decode()} for post in posts]
+    with tempfile.TemporaryDirectory() as home:
+        isolation = {"HF_HOME": home, "HF_MODULES_CACHE": home, "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+        process = subprocess.run(
+            [sys.executable, "-B", "-P", _HERE / "isolated.py", folder.absolute()],
+            input=json.dumps({"inputs": inputs, "parameters": {"top_k": None}}),
+            env={**os.environ, **isolation},
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    if process.returncode:
+        cause = (process.stderr.strip() or f"exit status {process.returncode}").splitlines()[-1]
+        raise InputError(f"The staged model does not work without filmsarc, so nothing was uploaded: {cause}")
+    for ours, theirs in zip(expected, json.loads(process.stdout.splitlines()[-1]), strict=True):
+        scores = {one["label"]: one["score"] for one in theirs}
+        if not all(abs(one["score"] - scores[one["label"]]) <= TOLERANCE for one in ours):
+            raise InputError(f"The staged model gives {theirs} for the checkpoint's {ours}, so nothing was uploaded.")
+
+
+def stage_space(folder: Path, model_folder: Path, space: dict[str, Any]) -> None:
+    folder.mkdir(parents=True)
+    shutil.copyfile(_HERE / "page.py", folder / "app.py")
+    if (model_folder / FOLDER).exists():
+        shutil.copytree(model_folder / FOLDER, folder / FOLDER)
+    write_json(folder / "space.json", space)
+    _write_requirements(folder)
+    data = SpaceCardData(
+        title="Is it sarcastic?",
+        sdk="gradio",
+        sdk_version=_lower_bounds()["gradio"],
+        python_version="3.11",
+        app_file="app.py",
+        models=[space["model"]],
+    )
+    text = f"---\n{data.to_yaml()}\n---\n\nA page on which to try `{space['model']}`.\n"
+    (folder / "README.md").write_text(text, encoding="utf-8")
+
+
+def _write_requirements(folder: Path) -> None:
+    bounds = _lower_bounds()
+    (folder / "requirements.txt").write_text("".join(f"{name}>={bounds[name]}\n" for name in _CORE_NEEDS))
+
+
+def _lower_bounds() -> dict[str, str]:
+    return dict(re.findall(r"^([\w-]+)>=([\d.]+)", "\n".join(requires("filmsarc") or ()), re.MULTILINE))
