@@ -23,11 +23,14 @@ def load_text_config(name: str, layers: int | None) -> Any:
     return config
 
 
-def load_vision_config(name: str) -> Any:
+def load_vision_config(name: str, stages: int | None = None) -> Any:
+    """The config of a ResNet, cut to its first `stages` stages and without its classifier's thousand labels."""
     config = _config(name)
     if config.model_type != "resnet":
         raise InputError(f"{name} is not a ResNet, such as microsoft/resnet-50: its type is {config.model_type}.")
-    return config
+    dropped = ("id2label", "label2id", "stage_names", "out_features", "out_indices")
+    values = {key: value for key, value in config.to_dict().items() if key not in dropped}
+    return type(config)(**{**values, "depths": config.depths[:stages], "hidden_sizes": config.hidden_sizes[:stages]})
 
 
 def copy_weights(name: str, target: PreTrainedModel) -> None:

@@ -212,11 +212,10 @@ class FilmSarcModel(PreTrainedModel):
         if uses_coattention:
             values["attribute_config"] = load_text_config(text_model, attribute_layers)
         if uses_film:
-            values["vision_config"] = vision = load_vision_config(vision_model)
-            values["film_stage"] = stage = min(config_values.pop("film_stage", 3), len(vision.depths))
-            vision.id2label = vision.label2id = None
-            if not uses_coattention:  # no tagger, so the later stages would never run
-                vision.depths, vision.hidden_sizes = vision.depths[:stage], vision.hidden_sizes[:stage]
+            stage = config_values.get("film_stage", FilmSarcConfig.film_stage)
+            # Without co-attention there is no tagger, so the later stages would never run.
+            values["vision_config"] = vision = load_vision_config(vision_model, None if uses_coattention else stage)
+            values["film_stage"] = min(stage, len(vision.depths))
         if word_vectors:
             values["word_size"] = len(next(iter(word_vectors.values())))
         model = cls(FilmSarcConfig(**{**config_values, **values}))

@@ -35,6 +35,7 @@ class FilmSarcProcessor(ProcessorMixin):
         image_size: The side of the square that the trunk reads.
         image_mean: Subtracted from each colour, on a scale of 0 to 1.
         image_std: Each colour is then divided by this.
+        token_vocab_size: Saved as a check: when its files are missing, a tokenizer loads empty and says nothing.
     """
 
     _auto_class: Any = "AutoProcessor"
@@ -50,6 +51,7 @@ class FilmSarcProcessor(ProcessorMixin):
         image_size: int = 224,
         image_mean: Sequence[float] = (0.485, 0.456, 0.406),
         image_std: Sequence[float] = (0.229, 0.224, 0.225),
+        token_vocab_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(tokenizer, **kwargs)
@@ -63,6 +65,9 @@ class FilmSarcProcessor(ProcessorMixin):
             )
         if None in (*self.boundaries, tokenizer.pad_token_id):
             raise InputError("The text model must be BERT-like: its tokenizer needs [CLS], [SEP] and padding tokens.")
+        if len(tokenizer) < (token_vocab_size or 0):
+            raise InputError(f"The tokenizer has {len(tokenizer)} of its {token_vocab_size} tokens: a file is missing.")
+        self.token_vocab_size = len(tokenizer)
         self.word_list = list(word_list)
         self.text_cleaning = text_cleaning
         self.without = checked_branches(without)

@@ -24,6 +24,11 @@ logger = logging.getLogger(__name__)
 DELIMITED = (".csv", ".tsv", ".txt")
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 SEPARATORS = ",;\t|"
+# Unicode and the Windows code pages. With more to choose from, short files are misread more often.
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"),
+    *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))),
+)
 HEADER_ROWS = 100  # how far down the header is looked for
 MAX_CELL_CHARACTERS = 10_000_000
 
@@ -95,7 +100,8 @@ class Table:
 
     def _detect_encoding(self) -> str:
         content = self.path.read_bytes()
-        encoding = chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)["encoding"] or "utf-8"
+        found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS, prefer_superset=True)
+        encoding = found["encoding"] or "utf-8"
         if not content.isascii() and not encoding.lower().startswith("utf"):
             logger.warning("Reading %s as %s. If its letters come out wrong, pass --encoding.", self.path, encoding)
         return encoding

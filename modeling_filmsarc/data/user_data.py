@@ -18,17 +18,25 @@ def user_posts(dataset: str, options: TableOptions, photos: bool, attributes: bo
         "required": ["text", "label", *["image"] * photos],
         "optional": ["id", *["attributes"] * attributes],
     }
-    path = Path(dataset).expanduser()
-    if path.is_dir():
-        return [post for file, split in _split_files(path) for post in _table_posts(file, split, options, **roles)]
-    if path.exists() or path.suffix.lower() in SUFFIXES:
-        return list(_table_posts(path, None, options, **roles))
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", dataset) and not path.parent.exists():
+    if (path := local_path(dataset)) is None:
         return list(_hub_posts(dataset, options, roles))
+    files = _split_files(path) if path.is_dir() else [(path, None)]
+    return [post for file, split in files for post in _table_posts(file, split, options, **roles)]
+
+
+def local_path(dataset: str) -> Path | None:
+    """The file or folder, or None for a Hub id. Refuses a name that can be neither."""
+    path = Path(dataset).expanduser()
+    if dataset and path.exists():
+        return path
+    if path.suffix.lower() in SUFFIXES:
+        raise InputError(f"There is no file {path}.")
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", dataset) and not path.parent.exists():
+        return None
     raise InputError(f"--dataset {dataset} is not demo, mmsd, mmsd2, a file, a folder or a Hub id such as owner/name.")
 
 
-def _split_files(folder: Path) -> list[tuple[Path, str]]:
+def _split_files(folder: Path) -> list[tuple[Path, str | None]]:
     """Files such as train.csv, Valid.xlsx or data/test-00000-of-00002.parquet."""
     shards: dict[str, list[Path]] = {}
     for file in sorted([*folder.iterdir(), *folder.glob("data/*")]):

@@ -15,6 +15,12 @@ BAD_FILE = f"That file cannot be read as a picture. Try one of {', '.join(FORMAT
 WAITING = '<div class="verdict waiting">The verdict appears here.</div>'
 CSS = """
 .gradio-container { max-width: 1040px !important; width: 100% !important; margin: 0 auto !important; }
+.html-container { padding: 0 !important; }
+#picture .image-frame, #picture .image-frame img { width: 100%; height: 100%; object-fit: contain; }
+#examples thead { display: none; }
+#examples tbody { display: grid; grid-template-columns: repeat(auto-fit, minmax(230px, 1fr)); }
+#examples tr { display: flex; align-items: center; border: 0; }
+#examples td { border: 0; text-align: left; }
 .intro h1 { font-size: 2rem; margin: 0 0 .2rem; }
 .intro p { color: var(--body-text-color-subdued); font-size: 1.05rem; margin: 0; }
 .notice { margin-top: .7rem; padding: .5rem .8rem; border-left: 4px solid #d97706; background: #d977061f; }
@@ -60,7 +66,7 @@ def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]]) 
         with gr.Row():
             picture = gr.Image(
                 label="Picture", type="filepath", image_mode=None, sources=["upload", "clipboard"], buttons=[],
-                height=400, visible=reads_pictures, elem_id="picture",
+                height=404, visible=reads_pictures, elem_id="picture",
             )  # fmt: skip
             _explain_bad_files(picture)
             with gr.Column():
@@ -77,7 +83,12 @@ def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]]) 
             rows = [[post.get("image"), post["text"], ", ".join(post.get("attributes", []))] for post in examples]
             columns = [0] * reads_pictures + [1] + [2] * config.needs_attributes
             fields = [picture, text, attributes]
-            gr.Examples([[row[i] for i in columns] for row in rows], [fields[i] for i in columns], cache_examples=False)
+            gr.Examples(
+                [[row[i] for i in columns] for row in rows],
+                [fields[i] for i in columns],
+                cache_examples=False,
+                elem_id="examples",
+            )
 
         submit = [button.click, text.submit, attributes.submit]
         checked = gr.on(submit, judge, [picture, text, attributes], [verdict, attributes], api_name="check")
@@ -90,6 +101,7 @@ def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]]) 
 
 def launch(page: gr.Blocks, **options: Any) -> Any:
     theme = gr.themes.Default(primary_hue="indigo")
+    theme.set(body_text_color_subdued="*neutral_500")
     return page.launch(theme=theme, css=CSS, footer_links=[], max_file_size="50mb", ssr_mode=False, **options)
 
 

@@ -12,9 +12,12 @@ from transformers import TrainingArguments
 
 from ..configuration_filmsarc import BRANCHES, FilmSarcConfig, checked_branches
 from ..data.arguments import DataArguments
+from ..data.posts import BUILT_IN
+from ..data.user_data import local_path
 from ..data.word_vectors import check_source
 from ..errors import InputError
 from ..flags import Parser
+from .metrics import NAMES
 from .presets import PRESETS, default_cleaning, default_preset
 from .recipe import Recipe, training_defaults
 
@@ -151,6 +154,12 @@ def _check(values: dict[str, Any]) -> None:
             raise InputError(f"--{name} must be 0 or more, not {value}.")
     if values["image_size"] < 32:
         raise InputError(f"--image_size must be 32 or more, not {values['image_size']}.")
+    if values["metric_for_best_model"].removeprefix("eval_") not in (*NAMES, "loss"):
+        raise InputError(
+            f"--metric_for_best_model is loss or one of {', '.join(NAMES)}, not {values['metric_for_best_model']}."
+        )
     if values.get("push_to_hub"):
         raise InputError("--push_to_hub would upload unfinished checkpoints. Publish with `filmsarc push` afterwards.")
+    if values["dataset"] not in BUILT_IN:
+        local_path(values["dataset"])
     check_source(values["word_vectors"])

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..data.cache import digest, write_whole
 from ..data.posts import BUILT_IN
+from ..data.user_data import local_path
 from ..errors import InputError
 from .arguments import Settings
 from .tiny import TINY
@@ -25,7 +26,7 @@ def recorded(settings: Settings) -> dict[str, Any]:
     values |= {"seed": settings.training.seed, "data_seed": settings.data_seed}
     # Noted now, because later nobody can tell the folder `data/posts` from a Hub id.
     dataset = settings.data.dataset
-    values["public_dataset"] = dataset if dataset in BUILT_IN or not Path(dataset).expanduser().exists() else None
+    values["public_dataset"] = dataset if dataset in BUILT_IN or local_path(dataset) is None else None
     values["base_models"] = [name for name in _starting_points(settings) if name != TINY and not Path(name).exists()]
     return json.loads(json.dumps({**values, "table_sha256": table_digest(dataset)}))
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from transformers import ResNetConfig, ResNetModel, RobertaConfig, RobertaModel, RobertaTokenizer
+from safetensors.torch import save_file
+from transformers import PreTrainedModel, ResNetConfig, ResNetModel, RobertaConfig, RobertaModel, RobertaTokenizer
 
 TINY = "tiny"
 MAX_TOKENS = 2000
@@ -24,12 +25,17 @@ def save_text_model(folder: Path, texts: Iterable[str], layers: int) -> str:
         type_vocab_size=1,
         initializer_range=0.1,
     )
-    RobertaModel(config).save_pretrained(folder)
-    return str(folder)
+    return _save(RobertaModel(config), folder)
 
 
 def save_vision_model(folder: Path) -> str:
     """It shrinks a picture eight times, so 56 pixels give a grid of 7 by 7."""
     config = ResNetConfig(embedding_size=16, hidden_sizes=[16, 48], depths=[1, 1], layer_type="basic")
-    ResNetModel(config).save_pretrained(folder)
+    return _save(ResNetModel(config), folder)
+
+
+def _save(model: PreTrainedModel, folder: Path) -> str:
+    """Not `save_pretrained`, which in distributed training writes only in the main process."""
+    model.config.save_pretrained(folder)
+    save_file(model.state_dict(), folder / "model.safetensors")
     return str(folder)

@@ -1,0 +1,127 @@
+"""Before any Hugging Face library is imported, point them all at a stand-in Hub and an empty cache."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from stand_in import TOKEN, Files, Hub
+
+OUTSIDE = dict(os.environ)
+HUB = Hub()
+HOME = tempfile.mkdtemp(prefix="filmsarc-tests-")
+for name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_MODULES_CACHE", "HF_HUB_OFFLINE", "HF_HUB_ETAG_TIMEOUT"):
+    os.environ.pop(name, None)
+os.environ.update(
+    HF_ENDPOINT=HUB.url,
+    HF_HOME=HOME,
+    HF_TOKEN=TOKEN,
+    HF_HUB_DISABLE_XET="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    FILMSARC_SOURCE_URL=HUB.url,
+    GRADIO_ANALYTICS_ENABLED="False",
+    GRADIO_TEMP_DIR=os.path.join(HOME, "gradio"),
+)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=300)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    import datasets
+
+    datasets.config.USE_PARQUET_EXPORT = False  # it would ask another host than the stand-in
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture
+def hub():
+    HUB.requests.clear()
+    HUB.drop_uploads = False
+    return HUB
+
+
+@pytest.fixture
+def web():
+    server = Files()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("FILMSARC_DATA"):
+        pytest.skip("FILMSARC_DATA does not name the folder of real data")
+    return Path(os.environ["FILMSARC_DATA"]).resolve()
+
+
+@pytest.fixture
+def outside_environment():
+    """For a process that downloads pretrained models from the real Hub."""
+    return OUTSIDE
+
+
+@pytest.fixture
+def cli(capsys, caplog):
+    """Runs a command in this process. Its `err` includes what was logged."""
+    from helpers import Result
+
+    from modeling_filmsarc.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        caplog.clear()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return Result(status, out, err + "".join(f"{message}\n" for message in caplog.messages))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The demo, with nothing but its defaults."""
+    from modeling_filmsarc.cli import main
+
+    folder = tmp_path_factory.mktemp("runs") / "demo"
+    HUB.requests.clear()
+    assert main(["train", "--output_dir", str(folder)]) == 0
+    assert not HUB.requests, "the demo must download nothing"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def results(checkpoint):
+    return json.loads((checkpoint / "test_results.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def detect(checkpoint):
+    from transformers import pipeline
+
+    return pipeline("sarcasm-detection", model=str(checkpoint), trust_remote_code=True, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def text_checkpoint(tmp_path_factory):
+    """An untrained model without pictures, which needs attributes."""
+    from helpers import tiny_model
+
+    folder = tmp_path_factory.mktemp("runs") / "text"
+    for part in tiny_model(without=["film"]):
+        part.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def table(tmp_path):
+    """posts.csv with 40 labelled demo posts, and their pictures beside it."""
+    from helpers import write_table
+
+    return write_table(tmp_path / "posts.csv", 40)

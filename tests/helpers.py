@@ -1,0 +1,117 @@
+"""Small models, tables and processes for the tests."""
+
+import csv
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from modeling_filmsarc.data.demo import demo_posts
+from modeling_filmsarc.training.arguments import ModelArguments
+from modeling_filmsarc.training.assemble import assemble
+
+ROOT = Path(__file__).parents[1]
+ABLATIONS = [[], ["film"], ["coattention"], ["cls"], ["film", "coattention"], ["film", "cls"], ["coattention", "cls"]]
+QUICK = ("--preset", "tiny", "--num_train_epochs", "1", "--per_device_train_batch_size", "8")
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out, newline="")))
+
+    def refused(self, *phrases):
+        assert self.status == 2, self
+        for phrase in phrases:
+            assert phrase in self.err, self.err
+        return True
+
+
+@cache
+def posts(count=40):
+    return [post for post in demo_posts() if post.split == "test"][:count]
+
+
+def as_dicts(count):
+    return [{"text": p.text, "image": p.image, "attributes": p.attributes, "label": p.label} for p in posts()[:count]]
+
+
+def encode(processor, rows, **options):
+    return processor(*([row.get(key) for row in rows] for key in ("text", "image", "attributes")), **options)
+
+
+def tiny_model(**flags):
+    """An untrained model in eval mode, and its processor."""
+    torch.manual_seed(0)
+    sizes = {"word_size": 6, "gru_size": 10, "film_channels": 8, "film_head_channels": 8, "film_output_size": 12}
+    backbones = {"text_model": "tiny", "vision_model": "tiny", "word_vectors": "none", "image_size": 56}
+    model, processor = assemble(ModelArguments(**{**sizes, **backbones, **flags}), posts())
+    return model.eval(), processor
+
+
+def write_table(path, count, columns=("id", "text", "image", "attributes", "label")):
+    (path.parent / "pictures").mkdir(parents=True, exist_ok=True)
+    rows = []
+    for index, post in enumerate(posts(count)):
+        (path.parent / f"pictures/{index}.png").write_bytes(post.image)
+        row = {"id": str(862902619928506372 + index), "text": post.text, "image": f"pictures/{index}.png"}
+        row |= {"attributes": " ".join(post.attributes), "label": str(post.label)}
+        rows.append({name: row[name] for name in columns})
+    return write_rows(path, rows)
+
+
+def read_rows(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_rows(path, rows, encoding="utf-8", **dialect):
+    with open(path, "w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def saved(image, kind="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def plain_picture(colour="red", size=(40, 30), kind="PNG"):
+    return saved(Image.new("RGB", size, colour), kind)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def run(*command, env=None, **options):
+    process = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=600, env=env, **options)
+    assert process.returncode == 0, process.stderr[-4000:]
+    return process.stdout
+
+
+def without_package(script, *arguments):
+    """Run a script where filmsarc cannot be imported and the cache is empty. Returns the JSON that it prints last."""
+    with tempfile.TemporaryDirectory() as home:
+        code = f"import json, sys\nsys.modules['modeling_filmsarc'] = None\n{script}"
+        output = run(sys.executable, "-c", code, *arguments, env={**os.environ, "HF_HOME": home}, cwd=home)
+    return json.loads(output.splitlines()[-1])

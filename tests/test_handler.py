@@ -1,0 +1,87 @@
+import base64
+import json
+
+import pytest
+from helpers import plain_picture, posts
+
+from modeling_filmsarc.publishing import handler
+from modeling_filmsarc.publishing.handler import EndpointHandler
+
+
+def encoded(content):
+    return base64.b64encode(content).decode()
+
+
+POST = {"text": "a lovely day", "image": encoded(posts()[0].image)}
+
+
+@pytest.fixture(scope="module")
+def endpoint(checkpoint):
+    return EndpointHandler(str(checkpoint))
+
+
+def test_it_answers_as_the_pipeline_does(endpoint, detect):
+    post = {**POST, "image": posts()[0].image}
+    expected = detect(post)
+    wrapped = base64.encodebytes(posts()[0].image).decode()
+    for image in (POST["image"], wrapped, f"data:image/png;base64,{POST['image']}"):
+        assert json.loads(json.dumps(endpoint({"inputs": {**POST, "image": image}}))) == expected
+    assert endpoint({"inputs": [POST], "parameters": None}) == [expected]
+    assert endpoint({"inputs": []}) == []
+    assert endpoint({"inputs": POST, "parameters": {"top_k": None}}) == detect(post, top_k=None)
+    answers = endpoint({"inputs": [{**POST, "attributes": ["fire"]}] + [POST] * (handler.MAX_POSTS - 1)})
+    assert answers[0]["attributes"] == ["fire"] and answers[-1]["score"] == pytest.approx(expected["score"], abs=1e-5)
+
+
+def test_a_model_without_pictures(text_checkpoint):
+    endpoint = EndpointHandler(str(text_checkpoint))
+    assert endpoint({"inputs": {"text": "a", "attributes": "sun"}})["attributes"] == ["sun"]
+    with pytest.raises(ValueError, match="needs attributes"):
+        endpoint({"inputs": {"text": "a"}})
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (None, "The request must be"),
+        ({}, "The request must be"),
+        ({"inputs": "a text"}, "The request must be"),
+        ({"inputs": [POST, 7]}, "Post 1 must be"),
+        ({"inputs": {**POST, "text": ["a"]}}, "`text` is a string"),
+        ({"inputs": {**POST, "text": "a" * 30_001}}, "limit is 30,000"),
+        ({"inputs": {"text": "a"}}, "needs an `image`"),
+        ({"inputs": {**POST, "image": "été"}}, "base64"),
+        ({"inputs": {**POST, "image": encoded(b"not a picture")}}, "base64 of a"),
+        ({"inputs": {**POST, "image": encoded(plain_picture(kind="EPS"))}}, "base64 of a"),
+        ({"inputs": {**POST, "image": encoded(posts()[0].image[:200])}}, "broken image"),
+        ({"inputs": {**POST, "image": "A" * (handler.MAX_IMAGE_CHARACTERS + 4)}}, "too large"),
+        ({"inputs": {**POST, "attributes": {"a": 1}}}, "attributes"),
+        ({"inputs": {**POST, "attributes": [1]}}, "attributes"),
+        ({"inputs": [POST] * (handler.MAX_POSTS + 1)}, "may hold 64 posts"),
+        ({"inputs": POST, "parameters": {"num_workers": 99}}, "only `top_k`"),
+        ({"inputs": POST, "parameters": []}, "only `top_k`"),
+        ({"inputs": POST, "parameters": {"top_k": "all"}}, "whole number"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_says_why(endpoint, request_, message):
+    with pytest.raises(ValueError, match=message):
+        endpoint(request_)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("CHARACTERS", len(POST["image"])), ("PIXELS", 128 * 128)])
+def test_the_limits_on_a_whole_request(endpoint, monkeypatch, limit, value):
+    monkeypatch.setattr(handler, f"MAX_REQUEST_{limit}", value)
+    assert len(endpoint({"inputs": [POST]})) == 1
+    with pytest.raises(ValueError, match="Post 1: image too large"):
+        endpoint({"inputs": [POST, POST]})
+
+
+def test_a_request_cannot_name_a_file_or_a_url(endpoint, web, tmp_path):
+    path = tmp_path / "a.png"
+    path.write_bytes(web.files.setdefault("a.png", posts()[0].image))
+    url = f"{web.url}/a.png"
+    for image in (str(path), path.as_uri(), url, {"path": str(path)}, [url], encoded(url.encode()), f"data:,{url}"):
+        with pytest.raises(ValueError, match="base64"):
+            endpoint({"inputs": {"text": "a", "image": image}})
+    assert not web.requests
