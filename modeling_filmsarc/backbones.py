@@ -58,6 +58,7 @@ def image_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
 def _config(name: str) -> Any:
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     config.name_or_path = ""  # it would be saved, and may be a folder on this machine
+    config.dtype = torch.float32  # training needs full weights, however they were stored
     return config
 
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+_WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
+
 
 class _OneWeightGradient(torch.autograd.Function):
     """Zeros to add to each step's `state @ weight.T`. What flows back into them gives the weight's gradient."""
@@ -29,7 +31,7 @@ def last_state(gru: nn.GRU, inputs: Tensor, lengths: Tensor) -> Tensor:
     """Run over `inputs` (batch, words, size) and return each row's state after its `lengths` words."""
     packed = pack_padded_sequence(inputs, lengths.cpu(), batch_first=True, enforce_sorted=False)
     sizes = packed.batch_sizes.tolist()  # rows still running at each step, the longest first
-    input_weight, weight, input_bias, bias = gru.parameters()
+    input_weight, weight, input_bias, bias = (getattr(gru, name) for name in _WEIGHTS)
     from_inputs = nn.functional.linear(packed.data, input_weight, input_bias)  # (all words, 3 * hidden)
     matrix = weight.detach().to(from_inputs.dtype)
     states: list[Tensor] = []

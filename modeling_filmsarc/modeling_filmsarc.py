@@ -54,6 +54,7 @@ class FilmSarcModel(PreTrainedModel):
     base_model_prefix = "filmsarc"
     input_modalities = ["image", "text"]
     accepts_loss_kwargs = False
+    supports_gradient_checkpointing = True  # in the text encoders
 
     def __init__(self, config: FilmSarcConfig) -> None:
         super().__init__(config)
@@ -141,6 +142,11 @@ class FilmSarcModel(PreTrainedModel):
         )
         return ids.where(given, tagged_ids), mask.where(given, tagged_mask), tags
 
+    def get_input_embeddings(self) -> Any:
+        if self.config.has_text_encoder:
+            return self.text_encoder.get_input_embeddings()
+        return self.film_generator.embedding
+
     def train(self, mode: bool = True) -> Self:
         """The trunk's stages that serve only the tagger never learn."""
         super().train(mode)
@@ -182,6 +188,9 @@ class FilmSarcModel(PreTrainedModel):
         self.tagger.load_state_dict(
             {"weight": weight, "bias": bias, "spellings": padded, "boundaries": torch.tensor(processor.boundaries)}
         )
+
+    def drop_tagger(self) -> None:
+        self.tagger, self.config.tagger_words = None, []
 
     @classmethod
     def from_backbones(

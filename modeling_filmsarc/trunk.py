@@ -30,7 +30,12 @@ def _unit(unit: Any, features: Tensor) -> Tensor:
     conv, norm = unit.convolution, unit.normalization
     scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
     weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-    features = nn.functional.conv2d(features, weight, bias, conv.stride, conv.padding)
+    stride = conv.stride
+    if conv.kernel_size == (1, 1) and conv.in_channels % 16:
+        # On a CPU, torch 2.14 corrupts memory in the backward pass of a strided, channels-last 1x1 convolution
+        # of a few channels. Skipping the pixels first is the same sum.
+        features, stride = features[:, :, :: stride[0], :: stride[1]], (1, 1)
+    features = nn.functional.conv2d(features, weight, bias, stride, conv.padding)
     return _activate(unit.activation, features) if hasattr(unit, "activation") else features
 
 

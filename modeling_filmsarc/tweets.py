@@ -12,15 +12,16 @@ from itertools import groupby
 
 from .errors import InputError
 
-MAX_TEXT_CHARACTERS = 30_000
+MAX_TEXT_CHARACTERS = 100_000
+_MAX_PASSES = 10
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ENTITY = re.compile(r"&(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)")
+_ENTITY = re.compile(r"&(?:amp;)*(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)")
 _LINK = re.compile(r"(?:https?://|\bwww\.|\bpic\.twitter\.com/)\S+", re.IGNORECASE)
-_MENTION = re.compile(r"(?<!\w)@[A-Za-z0-9_]+")
+_MENTION = re.compile(r"(?<!\w)(?:@[A-Za-z0-9_]+)+")
 _EMOJI_NAME = re.compile(r"\bemoji_[0-9]+\b")
 # Pictographs, also those newer than Python's Unicode tables, and any character asked to show as an emoji.
-_EMOJI = re.compile("[\U0001f000-\U0001faff\u203c\u2049\u20e3\ufe0e]|.?\ufe0f")
+_EMOJI = re.compile("[\U0001f000-\U0001faff\u203c\u2049\u20e3\ufe0e]|[^A-Za-z]?\ufe0f")
 _QUOTES = str.maketrans("‘’`´′“”„", "'''''\"\"\"")
 _PLACEHOLDER = re.compile("(<user>|<num>)")
 _NUMBER = re.compile(r"<num>(?: [.,:/-] <num>)+")
@@ -49,8 +50,10 @@ def words(cleaned: str) -> list[str]:
 
 
 def _until_stable(step: Callable[[str], str], text: str) -> str:
-    """One pass can uncover more to clean, as in `&amp;#64;name`."""
-    while (cleaned := step(text)) != text:
+    """One pass can uncover more to clean, as in `&#38;#64;name`. Only a text built to waste time needs many."""
+    for _ in range(_MAX_PASSES):
+        if (cleaned := step(text)) == text:
+            break
         text = cleaned
     return text
 
@@ -61,10 +64,14 @@ def _leaky(text: str) -> str:
 
 
 def _light(text: str) -> str:
-    text = _ENTITY.sub(
-        lambda found: html.unescape(found[0]) if found[1] in html5 or "#" in found[1] else found[0], text
-    )
+    text = _ENTITY.sub(_unescaped, text)
     return " ".join(_MENTION.sub("<user>", _LINK.sub(" ", text)).split())
+
+
+def _unescaped(entity: re.Match[str]) -> str:
+    """Only whole, known names: `html.unescape` alone would turn `&notme;` into `¬me;`."""
+    name = entity[1]
+    return html.unescape(f"&{name}") if name in html5 or name.startswith("#") else f"&{name}"
 
 
 def _benchmark(text: str) -> str:

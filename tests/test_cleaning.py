@@ -43,8 +43,10 @@ def test_benchmark_cleaning_brings_both_spellings_together(typed, released, both
     [
         (" Hi  @Some_one,\n&quot;GREAT&quot; 🙄 https://t.co/x 45% ", 'Hi <user>, "GREAT" 🙄 45%'),
         ("می‌خواهم 今日は最高 नमस्ते Straße", "می‌خواهم 今日は最高 नमस्ते Straße"),
+        ("&" + "amp;" * 5000 + "lt;3 " + "@a" * 5000, "<3 <user>"),
         ("you&notme; a@b.org awww.nice", "you&notme; a@b.org awww.nice"),
     ],
+    ids=["tweet", "scripts", "nested", "lookalikes"],
 )
 def test_light_cleaning_keeps_case_emoji_and_scripts(text, cleaned):
     assert clean(text, "light") == cleaned
@@ -89,7 +91,7 @@ def test_the_processor_is_saved_with_its_settings(processor, tmp_path):
 
 
 def test_bad_calls_get_a_clear_error(processor):
-    with pytest.raises(InputError, match="limit is 30,000"):
+    with pytest.raises(InputError, match="limit is 100,000"):
         processor(text="a" * (MAX_TEXT_CHARACTERS + 1))
     with pytest.raises(InputError, match="2 texts and 1 entries"):
         processor(text=["a", "b"], images=[posts()[0].image])

@@ -48,7 +48,7 @@ def test_a_model_without_pictures(text_checkpoint):
         ({"inputs": "a text"}, "The request must be"),
         ({"inputs": [POST, 7]}, "Post 1 must be"),
         ({"inputs": {**POST, "text": ["a"]}}, "`text` is a string"),
-        ({"inputs": {**POST, "text": "a" * 30_001}}, "limit is 30,000"),
+        ({"inputs": {**POST, "text": "a" * 100_001}}, "limit is 100,000"),
         ({"inputs": {"text": "a"}}, "needs an `image`"),
         ({"inputs": {**POST, "image": "été"}}, "base64"),
         ({"inputs": {**POST, "image": encoded(b"not a picture")}}, "base64 of a"),

@@ -28,7 +28,7 @@ def gradients_missing(model, processor):
 def resnet_with_classifier(tmp_path_factory):
     folder = tmp_path_factory.mktemp("resnet")
     labels = dict(enumerate(["Tabby cat, tabby", "sun", "tree", "fire engine", "gift", "house", "snow"]))
-    config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 24], depths=[1] * 4, id2label=labels)
+    config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[6, 8, 16, 24], depths=[1] * 4, id2label=labels)
     hf.ResNetForImageClassification(config).save_pretrained(folder)
     return str(folder)
 

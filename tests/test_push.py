@@ -70,6 +70,7 @@ print(json.dumps([detect(post), row["id"], score, check(post["image"], post["tex
     expected = detect({"text": card.data["widget"][0]["text"], "image": model.files["examples/1.png"]})
     assert answer == {**expected, "score": pytest.approx(expected["score"], abs=1e-6)}
     assert words == ", ".join(expected["attributes"])
+    assert cli("predict", "me/model", table).rows == cli("predict", checkpoint, table).rows != []
     row = load_posts(table)["test"][0]
     assert row_id == row["id"] == load_posts("me/posts")["test"][0]["id"]
     assert score == pytest.approx(detect({"text": row["text"], "image": row["image"]})["score"], abs=1e-6)

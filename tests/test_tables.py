@@ -68,6 +68,7 @@ def test_json_parquet_and_xlsx(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(typed, indent=1), encoding="utf-8-sig")
     (tmp_path / "b.jsonl").write_text("\n\n".join(map(json.dumps, typed)))
     (tmp_path / "c.json").write_text("\n".join(map(json.dumps, typed)))
+    (tmp_path / "list.jsonl").write_text("\n" + json.dumps(typed))
     pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "d.parquet")
     book = openpyxl.Workbook()
     book.active.append(["A cover sheet"])

@@ -42,6 +42,7 @@ def test_the_best_epoch_by_validation_f1_is_kept(cli, table, tmp_path, monkeypat
     out = tmp_path / "run"
     cli("train", *QUICK, "--dataset", table, "--output_dir", out, "--num_train_epochs", 3, *KEEP_ALL)
     final, best, last = (load_file(out / name / "model.safetensors") for name in ("", "checkpoint-8", "checkpoint-12"))
+    assert "tagger.weight" in final and "tagger.weight" not in best
     assert torch.equal(final["classifier.weight"], best["classifier.weight"])
     assert not torch.equal(final["classifier.weight"], last["classifier.weight"])
 
@@ -78,6 +79,10 @@ def test_bfloat16_is_the_default_only_where_it_is_native(monkeypatch, capable, e
         ("--film_learning_rate -1", "0 or more"),
         ("--metric_for_best_model f2", "f2"),
         ("--dataset mmsd --preset tiny --data_dir nowhere", "lacks text/train.txt"),
+        ("--seed -1", "from 0"),
+        ("--prediction_loss_only", "cannot be true"),
+        ("--push_to_hub", "filmsarc push"),
+        ("--report_to abacus", "not installed"),
         ("--data_dir somewhere", "is for --dataset mmsd"),
         ("--dataset posts.csv", "no file posts.csv"),
         ("--dataset mmsd3", "is not demo"),
@@ -125,6 +130,21 @@ def test_bad_rows_are_named_before_training_or_skipped_and_counted(cli, table, t
     assert not (tmp_path / "run").exists()
     result = cli(*command, "--skip_bad_rows")
     assert result.status == 0 and "2 of 40 rows (0 not_sarcastic, 1 sarcastic, 1 with no label)" in result.err
+
+
+def test_blank_texts_and_a_diverged_run_give_no_result(cli, table, tmp_path):
+    command = ("train", *QUICK, "--dataset", table, "--output_dir", tmp_path / "run")
+    assert cli(*command, "--learning_rate", "1e30").refused("diverged")
+    write_rows(table, [{**row, "text": ""} for row in read_rows(table)])
+    assert cli(*command).refused("Every text", "blank")
+    assert not (tmp_path / "run/test_results.json").exists()
+
+
+def test_less_common_flags_work_and_every_row_is_still_scored(cli, tmp_path):
+    flags = ["--max_train_samples", 32, "--max_eval_samples", 13, "--dataloader_drop_last", "--neftune_noise_alpha", 1]
+    flags += ["--activation_checkpointing", "true", "--gradient_accumulation_steps", 2, "--label_smoothing_factor", 0.1]
+    assert cli("train", *QUICK, *flags, "--per_device_eval_batch_size", 8, "--output_dir", tmp_path).status == 0
+    assert read(tmp_path / "test_results.json")["test_majority_accuracy"] in {count / 13 for count in range(7, 13)}
 
 
 def test_a_table_without_attributes(cli, tmp_path):

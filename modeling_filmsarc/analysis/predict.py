@@ -54,7 +54,7 @@ def main(argv: list[str]) -> int:
     check_output(flags.output, (row.values() for _, row in rows))
 
     scorer = Scorer(flags.checkpoint, flags.device, flags.batch_size)
-    failed = 0
+    failed = blank = 0
     with (
         open_writer(flags.output, _output_schema(columns, types)) as write,
         tqdm(total=total, desc="Scoring", unit=" posts", disable=not flags.table) as progress,
@@ -64,7 +64,10 @@ def main(argv: list[str]) -> int:
             scored = zip(chunk, scorer.score(posts), posts, strict=True)
             write([[*map(row.get, columns), *_verdict(p, config), post.problem] for (_, row), p, post in scored])
             failed += sum(bool(post.problem) for post in posts)
+            blank += sum(not (post.problem or post.text.strip()) for post in posts)
             progress.update(len(chunk))
+    if blank:
+        logger.warning("%s of %s posts have a blank text, and were scored so.", f"{blank:,}", f"{total:,}")
     if failed:
         logger.error("%s of %s posts could not be scored. Their error cells say why.", f"{failed:,}", f"{total:,}")
     return int(bool(failed))

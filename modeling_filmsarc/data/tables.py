@@ -189,12 +189,11 @@ class Table:
             yield from enumerate((row for batch in file.iter_batches(64) for row in batch.to_pylist()), 1)
 
     def _json(self) -> Iterator[Row]:
-        if self.suffix == ".json":
-            text = "".join(self._lines())
-            if text.lstrip().startswith("["):
-                yield from (self._record(number, row) for number, row in enumerate(json.loads(text), 1))
-                return
-        for number, line in enumerate(self._lines(), 1):  # `datasets` also writes JSON Lines into .json files
+        """A list, or one object on each line. People save either under either suffix."""
+        if next(filter(None, map(str.strip, self._lines())), "").startswith("["):
+            yield from (self._record(number, row) for number, row in enumerate(json.loads("".join(self._lines())), 1))
+            return
+        for number, line in enumerate(self._lines(), 1):
             try:
                 if line.strip():
                     yield self._record(number, json.loads(line))

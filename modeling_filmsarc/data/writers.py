@@ -7,7 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -46,7 +46,7 @@ def check_output(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
 def open_writer(path: Path | None, schema: pa.Schema) -> AbstractContextManager[Write]:
     """Write in the format of the path's suffix or, without a path, verbatim CSV to standard output."""
     if path is None:
-        return _standard_output(schema)
+        return nullcontext(_csv(sys.stdout, schema, as_text))
     path.parent.mkdir(parents=True, exist_ok=True)
     return _WRITERS[path.suffix.lower()](path, schema)
 
@@ -92,12 +92,6 @@ def _csv(file: TextIO, schema: pa.Schema, convert: Callable[[Any], str], **diale
 
     write([schema.names])
     return write
-
-
-@contextmanager
-def _standard_output(schema: pa.Schema) -> Iterator[Write]:
-    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
-    yield _csv(sys.stdout, schema, as_text)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -12,12 +11,9 @@ from transformers import TrainingArguments
 
 from ..configuration_filmsarc import BRANCHES, FilmSarcConfig, checked_branches
 from ..data.arguments import DataArguments
-from ..data.posts import BUILT_IN
-from ..data.user_data import local_path
-from ..data.word_vectors import check_source
 from ..errors import InputError
 from ..flags import Parser
-from .metrics import NAMES
+from .checks import check_installed, check_values
 from .presets import PRESETS, default_cleaning, default_preset
 from .recipe import Recipe, training_defaults
 
@@ -71,11 +67,6 @@ class Settings:
 
 
 _OURS = (DataArguments, ModelArguments, RunArguments, Recipe)
-_COUNTS = (
-    *("text_layers", "attribute_layers", "word_size", "gru_size", "film_blocks", "film_channels"),
-    *("film_head_channels", "film_output_size", "max_train_samples", "max_eval_samples", "num_train_epochs"),
-    *("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"),
-)
 
 
 def parse_settings(argv: list[str]) -> Settings:
@@ -94,13 +85,15 @@ def parse_settings(argv: list[str]) -> Settings:
         "output_dir": str(Path("runs") / (Path(dataset).stem or "filmsarc")),
         **given,
     }
-    _check(values)
+    values["without"] = checked_branches(values["without"])
+    check_values(values)
     parts: list[Any] = []
     for kind in (*_OURS, TrainingArguments):
         try:
             parts.append(kind(**{one.name: values[one.name] for one in fields(kind) if one.name in values}))
         except (ValueError, TypeError) as error:
             raise InputError(" ".join(str(error).split())) from None
+    check_installed(parts[-1])
     return Settings(*parts, values)  # type: ignore[call-arg]
 
 
@@ -142,24 +135,3 @@ def _yaml_flags(path: str) -> list[str]:
         elif value is not None:
             flags.append(f"--{name}={json.dumps(value) if isinstance(value, dict) else value}")
     return flags
-
-
-def _check(values: dict[str, Any]) -> None:
-    values["without"] = checked_branches(values["without"])
-    for name in _COUNTS:
-        if values.get(name) is not None and not values[name] > 0:
-            raise InputError(f"--{name} must be above 0, not {values[name]}.")
-    for name, value in values.items():
-        if name.endswith(("learning_rate", "weight_decay")) and not 0 <= value < math.inf:
-            raise InputError(f"--{name} must be 0 or more, not {value}.")
-    if values["image_size"] < 32:
-        raise InputError(f"--image_size must be 32 or more, not {values['image_size']}.")
-    if values["metric_for_best_model"].removeprefix("eval_") not in (*NAMES, "loss"):
-        raise InputError(
-            f"--metric_for_best_model is loss or one of {', '.join(NAMES)}, not {values['metric_for_best_model']}."
-        )
-    if values.get("push_to_hub"):
-        raise InputError("--push_to_hub would upload unfinished checkpoints. Publish with `filmsarc push` afterwards.")
-    if values["dataset"] not in BUILT_IN:
-        local_path(values["dataset"])
-    check_source(values["word_vectors"])

@@ -52,7 +52,7 @@ def assemble(flags: ModelArguments, posts: list[Post]) -> tuple[Any, Any]:
         if vision_model == tiny.TINY:
             vision_model = tiny.save_vision_model(Path(scratch, "vision"))
         processor = FilmSarcProcessor.from_backbones(
-            texts,
+            [post.text for post in posts],
             text_model=text_model,
             extra_words=vectors,
             text_cleaning=flags.text_cleaning,

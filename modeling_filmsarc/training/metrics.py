@@ -7,6 +7,8 @@ import evaluate
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..errors import InputError
+
 NAMES = ("f1", "precision", "recall", "accuracy", "macro_f1", "auc")
 
 
@@ -53,6 +55,8 @@ def measure(probabilities: ArrayLike, labels: ArrayLike) -> dict[str, float]:
 def measure_logits(evaluation: Any) -> dict[str, float]:
     """`compute_metrics` for the Trainer."""
     z = evaluation.predictions[:, 1].astype(np.float64)
+    if not np.isfinite(z).all():
+        raise InputError("Training has diverged: the model's scores are not numbers. Lower the learning rates.")
     return measure(np.exp(-np.logaddexp(0, -z)), evaluation.label_ids)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
@@ -69,10 +68,15 @@ def train(settings: Settings) -> dict[str, Any]:
     if resume:
         logger.info("Resuming from %s.", resume)
     trainer.train(resume_from_checkpoint=resume)
+    if arguments.should_save:
+        # Not `save_model`, which would add a pickle of the arguments.
+        model.save_pretrained(arguments.output_dir)
+        processor.save_pretrained(arguments.output_dir)
+        trainer.save_state()
     results = _test(trainer, splits["test"])
     results |= {f"{name}_rows": len(rows) for name, rows in splits.items()}
     if arguments.should_save:
-        _save(trainer, settings, results)
+        run_folder.finish(settings, results)
         _report(trainer, settings, results, splits["test"])
     trainer.accelerator.end_training()
     return results
@@ -86,6 +90,8 @@ def _load(settings: Settings, without: list[str], needs_attributes: bool) -> lis
             f"{data.dataset} has no attributes, and a model without FiLM has no tagger to make them. Add a column of "
             "them, or train --without film coattention."
         )
+    if not any(post.text.strip() or post.problem for post in posts):
+        raise InputError(f"Every text in {data.dataset} is blank. Is --text_column {data.text_column} the right one?")
     fill_splits(posts, settings.data_seed)
     posts = sample_splits(posts, settings.run.max_train_samples, settings.run.max_eval_samples, settings.data_seed)
     posts = usable(posts, photos=photos, skip_bad_rows=data.skip_bad_rows, needs_attributes=needs_attributes)
@@ -107,17 +113,6 @@ def _test(trainer: FilmSarcTrainer, posts: Dataset) -> dict[str, Any]:
         results |= scores(posts.remove_columns("attributes"), "test_tagged")
         results["test_tagger_precision"] = trainer.tagger_precision(posts)
     return results
-
-
-def _save(trainer: FilmSarcTrainer, settings: Settings, results: dict[str, Any]) -> None:
-    folder = Path(str(settings.training.output_dir))
-    # Not `save_model`, which would add a pickle of the arguments.
-    trainer.model.save_pretrained(folder)
-    trainer.processing_class.save_pretrained(folder)
-    trainer.save_state()
-    run_folder.write_json(folder / run_folder.RESULTS_FILE, results)
-    if not settings.run.keep_checkpoints:
-        run_folder.remove_checkpoints(folder)
 
 
 def _report(trainer: FilmSarcTrainer, settings: Settings, results: dict[str, Any], posts: Dataset) -> None:

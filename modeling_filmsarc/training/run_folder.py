@@ -84,11 +84,18 @@ def begin(settings: Settings, resuming: bool) -> None:
     folder = Path(str(settings.training.output_dir))
     (folder / RESULTS_FILE).unlink(missing_ok=True)
     if not resuming:
-        remove_checkpoints(folder)
+        _remove_checkpoints(folder)
     write_json(folder / SETTINGS_FILE, recorded(settings))
 
 
-def remove_checkpoints(folder: Path) -> None:
+def finish(settings: Settings, results: dict[str, Any]) -> None:
+    folder = Path(str(settings.training.output_dir))
+    write_json(folder / RESULTS_FILE, results)
+    if not settings.run.keep_checkpoints:
+        _remove_checkpoints(folder)
+
+
+def _remove_checkpoints(folder: Path) -> None:
     for path in _checkpoints(folder):
         shutil.rmtree(path)
 

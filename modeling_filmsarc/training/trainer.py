@@ -83,6 +83,8 @@ class FilmSarcTrainer(Trainer):
         held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset or []]
         if fits and not (all(given) and all(all(column(posts, "attributes")) for posts in held_out)):
             self._fit_tagger(given)  # posts without attributes need words from the first step on
+        elif fits:
+            self.model.drop_tagger()  # or the checkpoints on the way would tag with words that training never used
         result = super().train(*args, **kwargs)
         if fits:
             self._fit_tagger(given)
@@ -112,10 +114,14 @@ class FilmSarcTrainer(Trainer):
         return (loss, outputs) if return_outputs else loss
 
     def _get_dataloader(self, dataset: Any, *args: Any, is_training: bool = False, **kwargs: Any) -> DataLoader[Any]:
-        dataset = undecoded(dataset)
+        dataset, drop_last = undecoded(dataset), self.args.dataloader_drop_last
         if is_training:
             dataset = TrainingPosts(dataset, self._data_seed if self.augment else None)
-        return super()._get_dataloader(dataset, *args, is_training=is_training, **kwargs)  # type: ignore[misc]
+        self.args.dataloader_drop_last = drop_last and is_training  # every row is scored
+        try:
+            return super()._get_dataloader(dataset, *args, is_training=is_training, **kwargs)  # type: ignore[misc]
+        finally:
+            self.args.dataloader_drop_last = drop_last
 
     def _get_train_sampler(self, train_dataset: Any = None) -> EpochSampler:
         strategy, texts = self.args.train_sampling_strategy, column(self.train_dataset, "text")

@@ -1,0 +1,60 @@
+"""What can be found wrong with the training flags before anything is loaded."""
+
+import math
+from typing import Any
+
+from transformers import Trainer, TrainingArguments
+from transformers.integrations import get_available_reporting_integrations
+
+from ..data.posts import BUILT_IN
+from ..data.user_data import local_path
+from ..data.word_vectors import check_source
+from ..errors import InputError, first_line
+from .metrics import NAMES
+
+_COUNTS = (
+    *("text_layers", "attribute_layers", "word_size", "gru_size", "film_blocks", "film_channels"),
+    *("film_head_channels", "film_output_size", "max_train_samples", "max_eval_samples", "num_train_epochs"),
+    *("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"),
+)
+_NEEDS_SCORES = "the metrics need all of a split's scores at once"
+_REFUSED = {
+    ("push_to_hub", True): "that would upload unfinished checkpoints. Publish with `filmsarc push` afterwards",
+    ("prediction_loss_only", True): _NEEDS_SCORES,
+    ("batch_eval_metrics", True): _NEEDS_SCORES,
+    ("eval_do_concat_batches", False): _NEEDS_SCORES,
+}
+
+
+def check_values(values: dict[str, Any]) -> None:
+    for name in _COUNTS:
+        if values.get(name) is not None and not values[name] > 0:
+            raise InputError(f"--{name} must be above 0, not {values[name]}.")
+    for name, value in values.items():
+        if name.endswith(("learning_rate", "weight_decay")) and not 0 <= value < math.inf:
+            raise InputError(f"--{name} must be 0 or more, not {value}.")
+    if values["image_size"] < 32:
+        raise InputError(f"--image_size must be 32 or more, not {values['image_size']}.")
+    if values["metric_for_best_model"].removeprefix("eval_") not in (*NAMES, "loss"):
+        raise InputError(
+            f"--metric_for_best_model is loss or one of {', '.join(NAMES)}, not {values['metric_for_best_model']}."
+        )
+    for name in ("seed", "data_seed"):
+        if not 0 <= values.get(name, 0) < 2**32:
+            raise InputError(f"--{name} must be from 0 to 2**32 - 1, not {values[name]}.")
+    for (name, value), reason in _REFUSED.items():
+        if values.get(name) is value:
+            raise InputError(f"--{name} cannot be {str(value).lower()}: {reason}.")
+    if values["dataset"] not in BUILT_IN:
+        local_path(values["dataset"])
+    check_source(values["word_vectors"])
+
+
+def check_installed(arguments: TrainingArguments) -> None:
+    """Some optimizers and all loggers are other packages."""
+    if missing := set(arguments.report_to or ()) - set(get_available_reporting_integrations()):
+        raise InputError(f"--report_to {', '.join(sorted(missing))} is unknown, or its package is not installed.")
+    try:
+        Trainer.get_optimizer_cls_and_kwargs(arguments)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot use this --optim: {first_line(error)}") from None
