@@ -18,9 +18,9 @@ from modeling_filmsarc import load_posts
 
 def measure(checkpoint: str, table: Path) -> tuple[float, float]:
     """Seconds and peak megabytes of one whole command."""
-    command = [Path(sys.executable).with_name("filmsarc"), "predict", checkpoint, table]
+    command = [str(Path(sys.executable).with_name("filmsarc")), "predict", checkpoint, str(table)]
     start = time.perf_counter()
-    process = subprocess.Popen([*command, "--output", table.with_name("scores.csv")], stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([*command, "--output", f"{table}.csv"], stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"filmsarc predict failed on {table}")

@@ -38,12 +38,13 @@ def load_config(name: str) -> FilmSarcConfig:
     return FilmSarcConfig.from_dict(values)
 
 
-def load_checkpoint(name: str) -> tuple[Any, Any]:
-    """The model and the processor of a folder or Hub id."""
+def load_checkpoint(name: str, text_cleaning: str | None = None) -> tuple[Any, Any]:
+    """The model and the processor of a folder or Hub id. `text_cleaning` replaces the saved kind."""
     config = load_config(name)
+    changes: dict[str, Any] = {"text_cleaning": text_cleaning} if text_cleaning else {}
     try:
         loaded: Any = FilmSarcModel.from_pretrained(name, config=config, use_safetensors=True, output_loading_info=True)
-        processor = FilmSarcProcessor.from_pretrained(name, trust_remote_code=False)
+        processor = FilmSarcProcessor.from_pretrained(name, trust_remote_code=False, **changes)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"Cannot open the checkpoint {name}: {first_line(error)}") from None
     model, report = loaded

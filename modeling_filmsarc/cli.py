@@ -9,6 +9,7 @@ import sys
 import warnings
 
 import transformers
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 
 from . import __version__
 from .errors import InputError
@@ -38,7 +39,10 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", newline="")  # posts come out verbatim, whatever the locale
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
-    transformers.logging.disable_progress_bar()  # the bars for loading and writing weights
+    shows_transfers = not are_progress_bars_disabled()
+    transformers.logging.disable_progress_bar()  # for loading and writing weights; it silences the Hub's bars too
+    if shows_transfers:
+        enable_progress_bars()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

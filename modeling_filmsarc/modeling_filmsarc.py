@@ -197,7 +197,7 @@ class FilmSarcModel(PreTrainedModel):
         cls,
         processor: "FilmSarcProcessor",
         *,
-        text_model: str = "FacebookAI/roberta-base",
+        text_model: str | None = None,
         vision_model: str = "microsoft/resnet-50",
         text_layers: int | None = 1,
         attribute_layers: int | None = None,
@@ -208,13 +208,14 @@ class FilmSarcModel(PreTrainedModel):
 
         Args:
             processor: Gives the word list and the branches to leave out.
-            text_model: Hub id or folder of the BERT-like encoder that the processor's tokenizer belongs to.
+            text_model: Hub id or folder of a BERT-like encoder. By default, where the processor's tokenizer is from.
             vision_model: Hub id or folder of a ResNet. Its classifier, if it has one, is the first tagger.
             text_layers: How many layers read the text. None keeps them all.
             attribute_layers: The same for the attribute words.
             word_vectors: Starting vectors for the GRU, by word. The other words start at random.
             config_values: Any other `FilmSarcConfig` value.
         """
+        text_model = text_model or str(processor.tokenizer.name_or_path)
         uses_film, uses_coattention = ("film" not in processor.without), ("coattention" not in processor.without)
         values = {"without": processor.without, "word_vocab_size": processor.word_vocab_size}
         values["text_config"] = load_text_config(text_model, text_layers)

@@ -12,6 +12,7 @@ from torchvision.transforms.functional import normalize, pil_to_tensor
 from transformers import AutoTokenizer, BatchFeature, ProcessorMixin
 
 from .attributes import attribute_words
+from .backbones import load_text_config
 from .configuration_filmsarc import checked_branches
 from .errors import InputError
 from .images import open_image
@@ -95,6 +96,9 @@ class FilmSarcProcessor(ProcessorMixin):
             settings: Any other argument of the constructor.
         """
         processor = cls(AutoTokenizer.from_pretrained(text_model, trust_remote_code=False), **settings)
+        # RoBERTa keeps two of its positions for itself.
+        positions = getattr(load_text_config(text_model, None), "max_position_embeddings", processor.max_tokens + 2)
+        processor.max_tokens = min(processor.max_tokens, positions - 2)
         if "film" not in processor.without:
             counts = Counter(word for text in texts for word in words(processor.clean(text)))
             # Words seen once stay unknown, so that the unknown word's vector is trained too.

@@ -60,6 +60,7 @@ def test_other_encoders_start_from_their_first_pretrained_layers(kind, tmp_path)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({w for p in posts() for w in p.attributes})]
     hf.BertTokenizer(vocab={word: index for index, word in enumerate(vocabulary)}).save_pretrained(tmp_path)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 3}
+    sizes["max_position_embeddings"] = 40
     source = getattr(hf, f"{kind}Model")(getattr(hf, f"{kind}Config")(vocab_size=len(vocabulary), **sizes)).eval()
     source.save_pretrained(tmp_path)
     model, processor = tiny_model(text_model=str(tmp_path), text_layers=2)
@@ -67,6 +68,7 @@ def test_other_encoders_start_from_their_first_pretrained_layers(kind, tmp_path)
     layers = source(ids, output_hidden_states=True).hidden_states
     close(model.text_encoder(ids).last_hidden_state, layers[2])
     close(model.attribute_encoder(ids).last_hidden_state, layers[3])
+    assert model(**processor(text="sun " * 99, images=posts()[0].image, attributes="sun")).logits.isfinite().all()
     assert gradients_missing(model, processor) == []
     assert str(tmp_path) not in model.config.to_json_string()
     with pytest.raises(InputError, match="has 3 layers"):
@@ -139,8 +141,9 @@ def test_word_vectors_reach_the_embedding(tmp_path):
     vectors = {"day": torch.tensor([1.0, 2.0]), "unseen": torch.tensor([3.0, 4.0])}
     processor = FilmSarcProcessor.from_backbones(["a day", "A day, once"], text_model=text_model, extra_words=vectors)
     assert processor.word_list == ["a", "day", "unseen"]
-    backbones = {"text_model": text_model, "vision_model": tiny.save_vision_model(tmp_path / "vision")}
-    model = FilmSarcModel.from_backbones(processor, word_vectors=vectors, gru_size=4, **backbones)
+    vision_model = tiny.save_vision_model(tmp_path / "vision")
+    model = FilmSarcModel.from_backbones(processor, word_vectors=vectors, gru_size=4, vision_model=vision_model)
+    assert model.config.text_config.vocab_size == len(processor.tokenizer)
     assert model.film_generator.embedding.weight[[0, 3, 4]].tolist() == [[0, 0], [1, 2], [3, 4]]
 
 

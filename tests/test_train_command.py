@@ -119,6 +119,9 @@ def test_fine_tuning_starts_from_the_checkpoint(cli, checkpoint, tmp_path):
     flags = ("--max_train_samples", 64, "--max_steps", 1, "--output_dir", tmp_path)
     assert cli("train", "--model_name_or_path", checkpoint, *flags).status == 0
     assert read(tmp_path / "test_results.json")["test_accuracy"] > 0.9
+    assert read(tmp_path / "processor_config.json")["text_cleaning"] == "light"
+    cli("train", "--model_name_or_path", checkpoint, *flags, "--text_cleaning", "benchmark", "--overwrite_output_dir")
+    assert read(tmp_path / "processor_config.json")["text_cleaning"] == "benchmark"
 
 
 def test_bad_rows_are_named_before_training_or_skipped_and_counted(cli, table, tmp_path):

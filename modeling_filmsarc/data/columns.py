@@ -13,7 +13,6 @@ from ..configuration_filmsarc import FilmSarcConfig
 from ..errors import InputError
 from ..images import is_url
 from ..tweets import check_text
-from .cache import stored
 from .post import Post
 from .tables import is_blank, plain
 
@@ -92,11 +91,11 @@ class PostReader:
             post.problem = str(error)
         return post
 
-    def _image(self, cell: Any) -> str | None:
+    def _image(self, cell: Any) -> str | bytes | None:
         if isinstance(cell, Mapping):
             cell = cell.get("bytes") or cell.get("path")
         if isinstance(cell, bytes):
-            return stored(cell)
+            return cell
         if is_blank(cell):
             return None
         name = str(cell).strip()

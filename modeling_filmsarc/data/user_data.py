@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import datasets
 
 from ..errors import InputError, first_line
+from .cache import stored
 from .columns import SPLIT_NAMES, PostReader, TableOptions
 from .post import Post
 from .tables import SUFFIXES, Table
@@ -19,9 +21,11 @@ def user_posts(dataset: str, options: TableOptions, photos: bool, attributes: bo
         "optional": ["id", *["attributes"] * attributes],
     }
     if (path := local_path(dataset)) is None:
-        return list(_hub_posts(dataset, options, roles))
-    files = _split_files(path) if path.is_dir() else [(path, None)]
-    return [post for file, split in files for post in _table_posts(file, split, options, **roles)]
+        posts = _hub_posts(dataset, options, roles)
+    else:
+        files = _split_files(path) if path.is_dir() else [(path, None)]
+        posts = (post for file, split in files for post in _table_posts(file, split, options, **roles))
+    return [replace(post, image=stored(post.image)) if isinstance(post.image, bytes) else post for post in posts]
 
 
 def local_path(dataset: str) -> Path | None:

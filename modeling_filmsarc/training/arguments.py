@@ -24,7 +24,7 @@ def _flag(default: Any, text: str, **more: Any) -> Any:
 
 @dataclass
 class ModelArguments:
-    """The shape of a new model. A checkpoint that is fine-tuned keeps its own."""
+    """The shape of a new model. A checkpoint that is fine-tuned keeps its own, but for a cleaning that is asked for."""
 
     without: list[str] = field(default_factory=list, metadata={"help": "Branches to leave out.", "choices": BRANCHES})
     text_model: str = _flag("FacebookAI/roberta-base", "A BERT-like encoder: a Hub id, a folder, or tiny.")
@@ -73,7 +73,7 @@ def parse_settings(argv: list[str]) -> Settings:
     given = _given(argv)
     dataset = given.get("dataset", "demo")
     preset = given.get("preset", default_preset(dataset))
-    fixed = [f"--{one.name}" for one in fields(ModelArguments) if one.name in given]
+    fixed = [f"--{one.name}" for one in fields(ModelArguments) if one.name in given.keys() - {"text_cleaning"}]
     if fixed and "model_name_or_path" in given:
         raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
     values = {
@@ -81,7 +81,7 @@ def parse_settings(argv: list[str]) -> Settings:
         **training_defaults(given),
         **PRESETS[preset],
         "preset": preset,
-        "text_cleaning": default_cleaning(dataset),
+        "text_cleaning": None if "model_name_or_path" in given else default_cleaning(dataset),
         "output_dir": str(Path("runs") / (Path(dataset).stem or "filmsarc")),
         **given,
     }

@@ -10,6 +10,7 @@ from transformers import set_seed
 from ..checkpoints import load_checkpoint, load_config
 from ..configuration_filmsarc import LABELS
 from ..data.arguments import dataset_title
+from ..data.mmsd import TEXT_FILES
 from ..data.post import SPLITS, Post
 from ..data.posts import by_split, label_counts, read_posts, sample_splits, usable
 from ..data.splits import fill_splits
@@ -52,7 +53,14 @@ def train(settings: Settings) -> dict[str, Any]:
         posts = _load(settings, without, needs_attributes)
         set_seed(arguments.seed)
         training_posts = [post for post in posts if post.split == "train"]
-        model, processor = load_checkpoint(start) if start else assemble(settings.model, training_posts)
+        if start:
+            model, processor = load_checkpoint(start, settings.model.text_cleaning)
+        else:
+            model, processor = assemble(settings.model, training_posts)
+    if settings.data.dataset in TEXT_FILES and processor.text_cleaning == "light":
+        logger.warning(
+            "With light cleaning, <num> gives some labels away. Pass --text_cleaning benchmark to shut that."
+        )
     splits = by_split(posts)
     trainer = FilmSarcTrainer(
         model,

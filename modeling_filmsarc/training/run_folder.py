@@ -75,7 +75,7 @@ def checkpoint_to_resume(settings: Settings) -> str | None:
     if changed := sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key)):
         raise InputError(
             f"{folder} holds an unfinished run with other values of {', '.join(changed[:8])}. Repeat its command to "
-            "resume it, choose another --output_dir, or pass --overwrite_output_dir."
+            "resume it, name a checkpoint with --resume_from_checkpoint, or start anew with --overwrite_output_dir."
         )
     return str(whole[-1])
 

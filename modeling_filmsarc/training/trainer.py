@@ -13,6 +13,7 @@ from ..attributes import attribute_words
 from ..errors import InputError
 from ..processing_filmsarc import FilmSarcProcessor
 from .batches import Collator, EpochSampler, TrainingPosts, column, undecoded
+from .hardware import release_freed_memory
 from .metrics import measure_logits
 from .recipe import Recipe, training_defaults
 from .tagger_fit import fit_head, precision
@@ -133,6 +134,10 @@ class FilmSarcTrainer(Trainer):
     def _get_eval_sampler(self, eval_dataset: Any) -> None:
         """Keep the dataset's order, so that `predict` gives row after row."""
         return None
+
+    def _load_best_model(self) -> None:
+        release_freed_memory()  # or the mapped file of weights would come on top of training's peak
+        super()._load_best_model()
 
     @property
     def _data_seed(self) -> int:
