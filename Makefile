@@ -4,8 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/accelerate launch --num_processes 1 --num_machines 1 --mixed_precision no --dynamo_backend no \
-		train_hf.py --dataset demo --output_dir runs/demo --overwrite_output_dir
+	$(BIN)/python train_hf.py --dataset demo --output_dir runs/demo --overwrite_output_dir
 
 test: .venv/.installed-dev
 	$(BIN)/pytest

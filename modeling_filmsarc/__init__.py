@@ -3,6 +3,7 @@
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from .analysis.explain import explain
 from .configuration_filmsarc import TASK, FilmSarcConfig
 from .data.posts import load_posts
 from .modeling_filmsarc import FilmSarcModel
@@ -11,7 +12,15 @@ from .processing_filmsarc import FilmSarcProcessor
 from .training.trainer import FilmSarcTrainer
 
 __version__ = "0.1.0"
-__all__ = ["FilmSarcConfig", "FilmSarcModel", "FilmSarcPipeline", "FilmSarcProcessor", "FilmSarcTrainer", "load_posts"]
+__all__ = [
+    "FilmSarcConfig",
+    "FilmSarcModel",
+    "FilmSarcPipeline",
+    "FilmSarcProcessor",
+    "FilmSarcTrainer",
+    "explain",
+    "load_posts",
+]
 
 AutoConfig.register(FilmSarcConfig.model_type, FilmSarcConfig)
 AutoModel.register(FilmSarcConfig, FilmSarcModel)

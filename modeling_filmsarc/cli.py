@@ -19,8 +19,12 @@ COMMANDS = {
     "train": ("training.run", "Train, keep the best epoch by validation F1, and test it once"),
     "predict": ("analysis.predict", "Score a table of posts, or one post"),
     "evaluate": ("analysis.evaluation", "Print a checkpoint's metrics on a dataset"),
+    "audit": ("analysis.audit", "Find what gives a dataset's labels away, and what a model relies on"),
+    "explain": ("analysis.explain", "Draw why a checkpoint judges one post as it does"),
+    "study": ("analysis.study", "Train a grid of models over seeds, and tabulate them"),
     "dataset": ("data.export", "Write a dataset as Parquet, with its card"),
     "push": ("publishing.push", "Publish a checkpoint or a dataset to the Hub"),
+    "export": ("publishing.export", "Write a checkpoint as ONNX"),
     "app": ("publishing.app", "Serve a page on which to try a checkpoint"),
 }
 

@@ -12,12 +12,14 @@ class CoAttention(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(text_size, attribute_size))
 
+    def affinity(self, p: Tensor, q: Tensor) -> Tensor:
+        """Equation 3: C = tanh(P W Qᵀ). Q is the shorter, so it meets W first."""
+        return torch.tanh(p @ (q @ self.weight.T).mT)
+
     def forward(self, p: Tensor, text_mask: Tensor, q: Tensor, attribute_mask: Tensor) -> Tensor:
         """From P (batch, text tokens, hidden) and Q (batch, attribute tokens, hidden) to Q_att (batch, hidden)."""
-        # Equation 3: C = tanh(P W Qᵀ). Q is the shorter, so it meets W first.
-        affinity = torch.tanh(p @ (q @ self.weight.T).mT)
         # Equation 4: alpha is the maximum of C over the text's positions.
-        alpha = affinity.masked_fill(text_mask[:, :, None] == 0, -1).amax(dim=1)
+        alpha = self.affinity(p, q).masked_fill(text_mask[:, :, None] == 0, -1).amax(dim=1)
         alpha = alpha.masked_fill(attribute_mask == 0, 0)
         # Equation 5: Q_att = alpha Q.
         return (alpha[:, None, :] @ q).squeeze(1)

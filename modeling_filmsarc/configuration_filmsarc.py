@@ -9,10 +9,11 @@ from transformers.configuration_utils import SubConfigSpec
 
 from .errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TASK = "sarcasm-detection"
 LABELS = ("not_sarcastic", "sarcastic")
 BRANCHES = ("film", "coattention", "cls")
+GENERATORS = ("gru", "transformer")
 
 
 def checked_branches(without: Iterable[str]) -> list[str]:
@@ -31,8 +32,12 @@ class FilmSarcConfig(PreTrainedConfig):
     Args:
         text_config: The encoder of the text, which gives P and `[CLS]`. Its `num_hidden_layers` is table 4's.
         attribute_config: The encoder of the attribute words, which gives Q.
-        vision_config: The ResNet.
+        vision_config: A ResNet, or SigLIP's image tower.
+        agreement_config: SigLIP's text tower. With it, how well text and picture agree joins the fusion.
         without: The branches to leave out, as in table 3: any of "film", "coattention" and "cls".
+        shared_encoder: The text's encoder reads the attributes too, as the second sentence of a pair.
+        film_generator: What reads the text for FiLM: a "gru", or the "transformer" that gives `[CLS]`.
+        picture_dropout: The share of pictures that training hides. Above 0, a post may come without one.
         film_stage: How many of the ResNet's stages lie below FiLM. Later ones serve only the tagger.
         word_vocab_size: Rows of the GRU's embedding, with the padding and unknown words.
         word_size: Columns of that embedding.
@@ -56,12 +61,17 @@ class FilmSarcConfig(PreTrainedConfig):
         "text_config": SubConfigSpec(AutoConfig, "roberta"),
         "attribute_config": SubConfigSpec(AutoConfig, "roberta", optional=True),
         "vision_config": SubConfigSpec(AutoConfig, "resnet", optional=True),
+        "agreement_config": SubConfigSpec(AutoConfig, "siglip_text_model", optional=True),
     }
 
     text_config: Any = None
     attribute_config: Any = None
     vision_config: Any = None
+    agreement_config: Any = None
     without: list[str] = field(default_factory=list)
+    shared_encoder: bool = False
+    film_generator: str = "gru"
+    picture_dropout: float = 0.0
     film_stage: int = 3
     word_vocab_size: int = 2
     word_size: int = 100
@@ -83,11 +93,18 @@ class FilmSarcConfig(PreTrainedConfig):
                 f"This checkpoint has format version {self.format_version} and this filmsarc reads up to "
                 f"{FORMAT_VERSION}. Upgrade filmsarc."
             )
+        self.format_version = FORMAT_VERSION  # what an earlier version lacks, the defaults supply
         self.without = checked_branches(self.without)
+        if self.film_generator not in GENERATORS:
+            raise InputError(f"`film_generator` is {' or '.join(GENERATORS)}, not {self.film_generator!r}.")
+        if not 0 <= self.picture_dropout < 1:
+            raise InputError(f"`picture_dropout` must be from 0 to below 1, not {self.picture_dropout}.")
         roberta = {"max_position_embeddings": 514, "type_vocab_size": 1}
         self.text_config = self.text_config or {**roberta, "num_hidden_layers": 1}
-        self.attribute_config = (self.attribute_config or roberta) if self.uses("coattention") else None
+        has_own_encoder = self.uses("coattention") and not self.shared_encoder
+        self.attribute_config = (self.attribute_config or roberta) if has_own_encoder else None
         self.vision_config = (self.vision_config or {}) if self.uses("film") else None
+        self.agreement_config = self.agreement_config if self.uses("film") else None
         self.id2label = dict(enumerate(LABELS))
         self.label2id = {name: index for index, name in enumerate(LABELS)}
         super().__post_init__(**kwargs)
@@ -104,9 +121,32 @@ class FilmSarcConfig(PreTrainedConfig):
 
     @property
     def has_text_encoder(self) -> bool:
-        return self.uses("cls") or self.uses("coattention")
+        return self.uses("cls") or self.uses("coattention") or not self.has_gru
+
+    @property
+    def has_gru(self) -> bool:
+        return self.uses("film") and self.film_generator == "gru"
+
+    @property
+    def has_agreement(self) -> bool:
+        return self.agreement_config is not None
+
+    @property
+    def needs_picture(self) -> bool:
+        return self.uses("film") and not self.picture_dropout
 
     @property
     def needs_attributes(self) -> bool:
         """Whether every post must bring its own attribute words."""
         return self.uses("coattention") and not self.tagger_words
+
+    @property
+    def view_sizes(self) -> dict[str, int]:
+        """The parts of the fusion, in their order, and the length of each."""
+        sizes = {
+            "film": self.film_output_size,
+            "cls": self.text_config.hidden_size,
+            "coattention": (self.attribute_config or self.text_config).hidden_size,
+        }
+        agreement = {"agreement": self.agreement_config.projection_size + 1} if self.has_agreement else {}
+        return {name: size for name, size in sizes.items() if self.uses(name)} | agreement

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from .configuration_filmsarc import FilmSarcConfig
 from .gru import last_state
 
+STATE_LENGTH = 8
+
 
 def film(features: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     """Equation 2: scale and shift each channel of (batch, channels, height, width)."""
@@ -37,8 +39,26 @@ class FilmGenerator(nn.Module):
 
     def forward(self, word_ids: Tensor) -> tuple[Tensor, Tensor]:
         lengths = (word_ids != 0).sum(dim=1).clamp(min=1)  # a text with no words reads one zero vector
-        state = last_state(self.gru, self.embedding(word_ids), lengths)
+        return self.modulation(last_state(self.gru, self.embedding(word_ids), lengths))
+
+    def modulation(self, state: Tensor) -> tuple[Tensor, Tensor]:
         gamma, beta = self.projection(state).unflatten(1, self.shape).unbind(dim=2)  # (batch, blocks, channels)
+        return 1 + gamma, beta
+
+
+class TransformerFilmGenerator(nn.Module):
+    """Equation 1 with a transformer in the GRU's place: from `[CLS]` and, if there is one, SigLIP's text embedding."""
+
+    def __init__(self, config: FilmSarcConfig) -> None:
+        super().__init__()
+        self.shape = (config.film_blocks, 2, config.film_channels)
+        size = config.text_config.hidden_size + (config.agreement_config.projection_size if config.has_agreement else 0)
+        self.projection = nn.Linear(size, config.film_blocks * 2 * config.film_channels)
+
+    def forward(self, readings: list[Tensor]) -> tuple[Tensor, Tensor]:
+        # At a fixed length, a transformer's few huge values cannot swamp gamma.
+        state = torch.cat([nn.functional.normalize(reading, dim=1) for reading in readings], dim=1)
+        gamma, beta = self.projection(state.to(readings[0].dtype) * STATE_LENGTH).unflatten(1, self.shape).unbind(dim=2)
         return 1 + gamma, beta
 
 
@@ -58,7 +78,7 @@ class RowNorm(nn.BatchNorm1d):
     """Batch norm that falls back on its running statistics for a batch of one row, which has none of its own."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if len(input) > 1:
+        if not self.training or len(input) > 1:
             return super().forward(input)
         return nn.functional.batch_norm(
             input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps

@@ -34,20 +34,21 @@ def last_state(gru: nn.GRU, inputs: Tensor, lengths: Tensor) -> Tensor:
     input_weight, weight, input_bias, bias = (getattr(gru, name) for name in _WEIGHTS)
     from_inputs = nn.functional.linear(packed.data, input_weight, input_bias)  # (all words, 3 * hidden)
     matrix = weight.detach().to(from_inputs.dtype)
+    multiply = getattr(gru, "multiply", lambda rows: rows @ matrix.T)  # the commands may set a faster one
     states: list[Tensor] = []
     taps = _OneWeightGradient.apply(weight, from_inputs.detach(), states)
 
-    state = inputs.new_zeros(sizes[0], gru.hidden_size)
+    state = inputs.new_zeros(sizes[0], gru.hidden_size, dtype=torch.promote_types(inputs.dtype, torch.float32))
     finished = []
     for from_input, tap in zip(from_inputs.split(sizes), taps.split(sizes), strict=True):
         finished.append(state[len(from_input) :])
         state = state[: len(from_input)]
-        cast = state.to(matrix.dtype)
+        cast = state.to(from_inputs.dtype)
+        from_state = (multiply(cast) + tap if states else tap) + bias  # the first state is zero
         states.append(cast.detach())
-        from_state = (matrix @ cast.T).T + tap + bias  # the wide matrix first: much faster for few rows
         input_reset, input_update, input_new = from_input.chunk(3, dim=1)
         state_reset, state_update, state_new = from_state.chunk(3, dim=1)
         reset = torch.sigmoid(input_reset + state_reset)
         update = torch.sigmoid(input_update + state_update)
         state = (1 - update) * torch.tanh(input_new + reset * state_new) + update * state
-    return torch.cat([state, *reversed(finished)])[packed.unsorted_indices]
+    return torch.cat([state, *reversed(finished)])[packed.unsorted_indices].to(inputs.dtype)

@@ -22,15 +22,19 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
 
+def is_absent(source: Any) -> bool:
+    source = _cell_content(source)
+    return source is None or (isinstance(source, str) and not source.strip())
+
+
 def open_image(source: Any) -> Image.Image:
     """Return an upright RGB image, or raise `InputError` saying that it is blank, missing, too large or broken."""
-    if isinstance(source, Mapping):  # a cell of a `datasets.Image` column that has not been decoded
-        source = source.get("bytes") or source.get("path")
-    if source is None or (isinstance(source, str) and not source.strip()):
+    source = _cell_content(source)
+    if is_absent(source):
         raise InputError("blank image: none is given")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the picture"
     if not isinstance(source, Image.Image):
-        source = io.BytesIO(_read(source))
+        source = io.BytesIO(read_file(source))
     try:
         image = source if isinstance(source, Image.Image) else Image.open(source)
         if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -68,7 +72,14 @@ def fetch(url: str) -> bytes:
     return bytes(data)
 
 
-def _read(source: Any) -> bytes:
+def _cell_content(source: Any) -> Any:
+    """What is in a cell of a `datasets.Image` column that has not been decoded."""
+    return source.get("bytes") or source.get("path") if isinstance(source, Mapping) else source
+
+
+def read_file(source: Any) -> bytes:
+    """The content of a picture's file, undecoded."""
+    source = _cell_content(source)
     if isinstance(source, bytes | bytearray):
         _check_size(len(source), "the picture")
         return bytes(source)

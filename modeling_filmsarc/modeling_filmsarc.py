@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedModel
+from transformers import AutoModel, PreTrainedModel, SiglipTextModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
-from .backbones import copy_weights, has_classifier, image_classifier, load_text_config, load_vision_config
+from .agreement import Agreement
+from .backbones import copy_weights, has_classifier, image_classifier, new_config
 from .coattention import CoAttention
 from .configuration_filmsarc import FilmSarcConfig
 from .errors import InputError
-from .film import FilmedNetwork, FilmGenerator
+from .film import FilmedNetwork, FilmGenerator, TransformerFilmGenerator
+from .pairs import close_gaps, last_tokens, max_length, read_pair
 from .tagger import NO_TOKEN, Tagger
-from .trunk import run_stages, run_stem
+from .vision import feature_grid, pooled_features, pooling_part, sizes
 
 if TYPE_CHECKING:
     # `save_pretrained` copies the files that are named here, so a checkpoint always has its pipeline.
@@ -46,6 +48,14 @@ class FilmSarcOutput(ModelOutput):
     tags: Tensor | None = None
 
 
+class FloatLinear(nn.Linear):
+    """Computes in float32, whatever its weights are. In bfloat16, a logit would be too coarse to rank posts by."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return nn.functional.linear(input, self.weight.float(), self.bias.float())
+
+
 class FilmSarcModel(PreTrainedModel):
     """Tells whether a post is sarcastic from three views of it: FiLM, `[CLS]` and co-attention."""
 
@@ -58,22 +68,21 @@ class FilmSarcModel(PreTrainedModel):
 
     def __init__(self, config: FilmSarcConfig) -> None:
         super().__init__(config)
-        fusion_size = 0
         if config.uses("film"):
             self.vision_encoder: Any = AutoModel.from_config(config.vision_config)
-            self.film_generator = FilmGenerator(config)
-            self.filmed_network = FilmedNetwork(config, config.vision_config.hidden_sizes[config.film_stage - 1])
-            fusion_size += config.film_output_size
+            self.film_generator: Any = FilmGenerator(config) if config.has_gru else TransformerFilmGenerator(config)
+            self.filmed_network = FilmedNetwork(config, sizes(config)[0])
         if config.has_text_encoder:
             self.text_encoder = _encoder(config.text_config)
-        if config.uses("cls"):
-            fusion_size += config.text_config.hidden_size
-        if config.uses("coattention"):
+        if config.attribute_config:
             self.attribute_encoder = _encoder(config.attribute_config)
-            self.coattention = CoAttention(config.text_config.hidden_size, config.attribute_config.hidden_size)
-            fusion_size += config.attribute_config.hidden_size
+        if config.uses("coattention"):
+            self.coattention = CoAttention(config.text_config.hidden_size, config.view_sizes["coattention"])
+        if config.has_agreement:
+            self.agreement_encoder: Any = SiglipTextModel._from_config(config.agreement_config)
+            self.agreement = Agreement(config.agreement_config.projection_size)
         self.tagger = self._empty_tagger() if config.tagger_words else None
-        self.classifier = nn.Linear(fusion_size, 1)
+        self.classifier = FloatLinear(sum(config.view_sizes.values()), 1)
         self.post_init()
         self.train()
 
@@ -86,61 +95,90 @@ class FilmSarcModel(PreTrainedModel):
         attribute_mask: Tensor | None = None,
         pixel_values: Tensor | None = None,
         labels: Tensor | None = None,
+        agreement_ids: Tensor | None = None,
+        picture_mask: Tensor | None = None,
+        frozen: dict[str, Tensor] | None = None,
     ) -> FilmSarcOutput:
-        """Score a batch from `FilmSarcProcessor`. A row whose `attribute_mask` is all 0 gets the tagger's words."""
-        views, grid, tags = [], None, None
-        if self.config.uses("film"):
-            grid = self.feature_grid(_required(pixel_values, "pixel_values"))
-            gamma, beta = self.film_generator(_required(word_ids, "word_ids"))
-            views.append(self.filmed_network(grid, gamma, beta))
-        if self.config.has_text_encoder:
+        """Score a batch from `FilmSarcProcessor`. A row whose `attribute_mask` is all 0 gets the tagger's words.
+
+        `frozen` holds the "grid", "pooled" and "caption" of frozen backbones, if they have been computed before.
+        """
+        config, known, views, tags = self.config, dict(frozen or {}), {}, None
+        if config.uses("film") and "grid" not in known:
+            known["grid"] = self.feature_grid(_required(pixel_values, "pixel_values"))
+        if config.has_agreement and "caption" not in known:
+            known["pooled"] = self.pooled_features(known["grid"])
+            known["caption"] = self.caption_features(_required(agreement_ids, "agreement_ids"))
+        if self.training and config.uses("film") and config.picture_dropout:
+            picture_mask = torch.rand(len(known["grid"]), 1, device=self.device) >= config.picture_dropout
+        if config.uses("coattention"):
+            attribute_ids, attribute_mask, tags = self._complete_attributes(attribute_ids, attribute_mask, known)
+            if self.training and picture_mask is not None:
+                attribute_ids, attribute_mask = _drop_attributes(attribute_ids, attribute_mask, picture_mask)
+
+        if config.has_text_encoder:
             input_ids = _required(input_ids, "input_ids")
             attention_mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-            p = self.text_encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-        if self.config.uses("cls"):
-            views.append(p[:, 0])
-        if self.config.uses("coattention"):
-            attribute_ids, attribute_mask, tags = self._complete_attributes(attribute_ids, attribute_mask, grid)
-            q = self.attribute_encoder(input_ids=attribute_ids, attention_mask=attribute_mask).last_hidden_state
-            views.append(self.coattention(p, attention_mask, q, attribute_mask))
+            p, q, attribute_mask = self._read(input_ids, attention_mask, attribute_ids, attribute_mask)
+            views["cls"] = p[:, 0]
+        if config.uses("coattention"):
+            views["coattention"] = self.coattention(p, attention_mask, q, attribute_mask)
+        if config.uses("film"):
+            if config.has_gru:
+                gamma, beta = self.film_generator(_required(word_ids, "word_ids"))
+            else:
+                gamma, beta = self.film_generator([p[:, 0], known["caption"]] if config.has_agreement else [p[:, 0]])
+            views["film"] = _masked(self.filmed_network(known["grid"], gamma, beta), picture_mask)
+        if config.has_agreement:
+            views["agreement"] = _masked(self.agreement(known["pooled"], known["caption"]), picture_mask)
 
         # Equation 6: H = concat(Q_film, [CLS], Q_att).
-        fusion = torch.cat([view.to(self.dtype) for view in views], dim=1)
-        # Equation 7: y = sigmoid(z), where z = Wᵀ H + b. In bfloat16, z would be too coarse to rank posts by.
-        with torch.autocast(fusion.device.type, enabled=False):
-            z = self.classifier(fusion).float() / self.config.temperature
+        fusion = torch.cat([views[name].float() for name in config.view_sizes], dim=1)
+        # Equation 7: y = sigmoid(z), where z = Wᵀ H + b.
+        z = self.classifier(fusion) / config.temperature
         logits = torch.cat([torch.zeros_like(z), z], dim=1)
         loss = None if labels is None else nn.functional.cross_entropy(logits, labels.long())
         return FilmSarcOutput(loss=loss, logits=logits, tags=tags)
 
     def feature_grid(self, pixel_values: Tensor) -> Tensor:
-        """The trunk's features that FiLM modulates: (batch, channels, height, width)."""
-        features = run_stem(self.vision_encoder, pixel_values.to(self.dtype))
-        return run_stages(self.vision_encoder.encoder.stages[: self.config.film_stage], features)
+        """The vision model's features that FiLM modulates: (batch, channels, height, width)."""
+        return feature_grid(self.vision_encoder, self.config.film_stage, pixel_values.to(self.dtype))
 
-    @torch.no_grad()
     def pooled_features(self, grid: Tensor) -> Tensor:
-        """What the tagger reads: the rest of the trunk, averaged over the picture."""
-        return run_stages(self.vision_encoder.encoder.stages[self.config.film_stage :], grid).float().mean(dim=(2, 3))
+        """One vector for the whole picture, which the tagger and the agreement view read."""
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.config.has_agreement):
+            return pooled_features(self.vision_encoder, self.config.film_stage, grid)
+
+    def caption_features(self, agreement_ids: Tensor) -> Tensor:
+        """SigLIP's embedding of the text. It was trained with its padding unmasked."""
+        return self.agreement_encoder(input_ids=agreement_ids).pooler_output
+
+    def _read(self, text_ids: Tensor, text_mask: Tensor, ids: Any, mask: Any) -> tuple[Tensor, Any, Any]:
+        """P and, for co-attention, Q and its mask."""
+        if self.config.uses("coattention") and self.config.shared_encoder:
+            return read_pair(self.text_encoder, text_ids, text_mask, ids, mask)
+        p = self.text_encoder(input_ids=text_ids, attention_mask=text_mask).last_hidden_state
+        if not self.config.uses("coattention"):
+            return p, None, None
+        ids, mask = (tensor[:, : max_length(self.attribute_encoder)] for tensor in (ids, mask))
+        return p, self.attribute_encoder(input_ids=ids, attention_mask=mask).last_hidden_state, mask
 
     def _complete_attributes(
-        self, ids: Tensor | None, mask: Tensor | None, grid: Tensor | None
+        self, ids: Tensor | None, mask: Tensor | None, known: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         if ids is not None:
             mask = torch.ones_like(ids) if mask is None else mask
-            if mask.any(dim=1).all():
+            # An exported graph has no branches: if it has a tagger, that always runs.
+            if self.tagger is None if torch.compiler.is_exporting() else mask.any(dim=1).all():
                 return ids, mask, None
-        if self.tagger is None or grid is None:
+        if self.tagger is None:
             raise InputError(NEEDS_ATTRIBUTES)
-        tags = self.tagger(self.pooled_features(grid))
-        tagged_ids, tagged_mask = self.tagger.spell(tags, self.config.attribute_config.pad_token_id)
-        if ids is None or mask is None:
-            return tagged_ids, tagged_mask, tags
-        given, width = mask.bool().any(dim=1, keepdim=True), max(ids.shape[1], tagged_ids.shape[1])
-        ids, mask, tagged_ids, tagged_mask = (
-            nn.functional.pad(tensor, (0, width - tensor.shape[1])) for tensor in (ids, mask, tagged_ids, tagged_mask)
-        )
-        return ids.where(given, tagged_ids), mask.where(given, tagged_mask), tags
+        tags = self.tagger(known["pooled"] if "pooled" in known else self.pooled_features(known["grid"]))
+        all_ids, all_mask = self.tagger.spell(tags)
+        if ids is not None and mask is not None:
+            all_ids = torch.cat([ids, all_ids], dim=1)
+            all_mask = torch.cat([mask, all_mask * (mask.sum(dim=1, keepdim=True) == 0)], dim=1)
+        return *close_gaps(all_ids, all_mask, self.config.text_config.pad_token_id), tags
 
     def get_input_embeddings(self) -> Any:
         if self.config.has_text_encoder:
@@ -148,11 +186,13 @@ class FilmSarcModel(PreTrainedModel):
         return self.film_generator.embedding
 
     def train(self, mode: bool = True) -> Self:
-        """The trunk's stages that serve only the tagger never learn."""
+        """The vision model's pooling and SigLIP's text tower never learn."""
         super().train(mode)
+        # Done here because `from_pretrained` forgets what `__init__` froze, but ends by calling `eval`.
         if self.config.uses("film"):
-            # Done here because `from_pretrained` forgets what `__init__` froze, but ends by calling `eval`.
-            self.vision_encoder.encoder.stages[self.config.film_stage :].requires_grad_(False)
+            pooling_part(self.vision_encoder, self.config.film_stage).requires_grad_(False)
+        if self.config.has_agreement:
+            self.agreement_encoder.requires_grad_(False)
         return self
 
     @torch.no_grad()
@@ -172,11 +212,13 @@ class FilmSarcModel(PreTrainedModel):
             init.normal_(module.weight, std=1 / len(module.weight))  # small enough not to saturate the tanh
         else:
             super()._init_weights(module)
+            is_new = module is self.classifier and not getattr(module.weight, "_is_hf_initialized", False)
+            if is_new and self.config.has_agreement:
+                self.classifier.weight[:, -1] = 0  # the cosine is large, and which way it points depends on the task
 
     def _empty_tagger(self) -> Tagger:
         config = self.config
-        features = config.vision_config.hidden_sizes[-1]
-        return Tagger(features, len(config.tagger_words), config.tagger_word_tokens, config.tagger_top_k)
+        return Tagger(sizes(config)[1], len(config.tagger_words), config.tagger_word_tokens, config.tagger_top_k)
 
     def set_tagger(self, words: Sequence[str], weight: Tensor, bias: Tensor, processor: "FilmSarcProcessor") -> None:
         """Replace the tagger with a linear head (words, features) on `pooled_features`."""
@@ -198,48 +240,53 @@ class FilmSarcModel(PreTrainedModel):
         processor: "FilmSarcProcessor",
         *,
         text_model: str | None = None,
-        vision_model: str = "microsoft/resnet-50",
+        vision_model: str | None = None,
         text_layers: int | None = 1,
         attribute_layers: int | None = None,
         word_vectors: dict[str, Tensor] | None = None,
+        tagger: bool = True,
         **config_values: Any,
     ) -> Self:
         """Build an untrained model on pretrained encoders.
 
         Args:
-            processor: Gives the word list and the branches to leave out.
+            processor: Gives the word list, the branches to leave out and the kind of FiLM generator.
             text_model: Hub id or folder of a BERT-like encoder. By default, where the processor's tokenizer is from.
-            vision_model: Hub id or folder of a ResNet. Its classifier, if it has one, is the first tagger.
+            vision_model: Hub id or folder of a ResNet or a SigLIP, which is the first tagger too. By default, the
+                processor's.
             text_layers: How many layers read the text. None keeps them all.
             attribute_layers: The same for the attribute words.
             word_vectors: Starting vectors for the GRU, by word. The other words start at random.
+            tagger: False spares building the first tagger, when training will fit one to given attributes.
             config_values: Any other `FilmSarcConfig` value.
         """
         text_model = text_model or str(processor.tokenizer.name_or_path)
-        uses_film, uses_coattention = ("film" not in processor.without), ("coattention" not in processor.without)
-        values = {"without": processor.without, "word_vocab_size": processor.word_vocab_size}
-        values["text_config"] = load_text_config(text_model, text_layers)
-        if uses_coattention:
-            values["attribute_config"] = load_text_config(text_model, attribute_layers)
-        if uses_film:
-            stage = config_values.get("film_stage", FilmSarcConfig.film_stage)
-            # Without co-attention there is no tagger, so the later stages would never run.
-            values["vision_config"] = vision = load_vision_config(vision_model, None if uses_coattention else stage)
-            values["film_stage"] = min(stage, len(vision.depths))
+        vision_model = vision_model or processor.vision_model
         if word_vectors:
-            values["word_size"] = len(next(iter(word_vectors.values())))
-        model = cls(FilmSarcConfig(**{**config_values, **values}))
-
-        for part, name in (("text", text_model), ("attribute", text_model), ("vision", vision_model)):
+            config_values["word_size"] = len(next(iter(word_vectors.values())))
+        model = cls(new_config(processor, text_model, vision_model, text_layers, attribute_layers, config_values))
+        sources = {"text": text_model, "attribute": text_model, "vision": vision_model, "agreement": vision_model}
+        for part, name in sources.items():
             if encoder := getattr(model, f"{part}_encoder", None):
                 copy_weights(name, encoder)
-        if uses_film and word_vectors:
+        if model.config.has_gru and word_vectors:
             with torch.no_grad():
                 for word in word_vectors.keys() & processor.word_index.keys():
                     model.film_generator.embedding.weight[processor.word_index[word]] = word_vectors[word]
-        if uses_film and uses_coattention and has_classifier(vision_model):
+        if tagger and model.config.uses("film") and model.config.uses("coattention") and has_classifier(vision_model):
             model.set_tagger(*image_classifier(vision_model), processor)
         return model
+
+
+def _masked(view: Tensor, picture_mask: Tensor | None) -> Tensor:
+    return view if picture_mask is None else view * picture_mask
+
+
+def _drop_attributes(ids: Tensor, mask: Tensor, picture_mask: Tensor) -> tuple[Tensor, Tensor]:
+    """A post without a picture may still bring attributes, so half of the hidden pictures keep theirs."""
+    kept = picture_mask.bool() | (torch.rand(len(ids), 1, device=ids.device) < 0.5)
+    places = torch.arange(ids.shape[1], device=ids.device)
+    return ids.where(kept | (places == 0), last_tokens(ids, mask)), mask * (kept | (places < 2))
 
 
 def _encoder(config: Any) -> PreTrainedModel:

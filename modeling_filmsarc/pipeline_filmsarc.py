@@ -8,6 +8,7 @@ from transformers import Pipeline
 
 from .attributes import attribute_words
 from .errors import InputError
+from .explanation import explain_post
 
 
 class FilmSarcPipeline(Pipeline):
@@ -39,6 +40,10 @@ class FilmSarcPipeline(Pipeline):
             return iter(super().__call__((_post(one) for part in ([first], posts) for one in part), *args, **kwargs))
         return iter(())
 
+    def explain(self, post: Any) -> dict[str, Any]:
+        """One post's logit by branch, the picture's heat map and the co-attention between words and attributes."""
+        return explain_post(self.model, self.processor, _post(post))
+
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         if "top_k" not in kwargs:
             return {}, {}, {}
@@ -51,7 +56,8 @@ class FilmSarcPipeline(Pipeline):
         post = _post(input_)
         given = attribute_words(post.get("attributes")) if self.model.config.uses("coattention") else []
         tensors = self.processor(text=[post["text"]], images=[post.get("image")], attributes=[given])
-        return {**tensors, "attributes": given}
+        tagged = "attribute_mask" in tensors and not tensors["attribute_mask"].any()
+        return {**tensors, "attributes": None if tagged else given}
 
     def _forward(self, input_tensors: dict[str, Any], **_: Any) -> Any:
         given = input_tensors.pop("attributes")
@@ -61,7 +67,7 @@ class FilmSarcPipeline(Pipeline):
     def postprocess(self, model_outputs: Any, top_k: Any = None, **_: Any) -> Any:
         config = self.model.config
         attributes = model_outputs["attributes"]
-        if not attributes and model_outputs["tags"] is not None:
+        if attributes is None:
             attributes = [config.tagger_words[index] for index in model_outputs["tags"][0].tolist()]
         scores = model_outputs["logits"][0].softmax(dim=0).tolist()
         ranked = [

@@ -1,7 +1,7 @@
 """The attribute tagger: a linear head that names a picture, spelt as tokens for the attribute encoder.
 
 It stands in for the unreleased classifier that made the benchmark's attributes. All of it is buffers:
-it is fitted in closed form or copied from ImageNet's classifier, and never sees the sarcasm loss.
+it is fitted in closed form or comes with the vision model, and never sees the sarcasm loss.
 """
 
 import torch
@@ -30,11 +30,8 @@ class Tagger(nn.Module):
             scores = nn.functional.linear(pooled.float(), self.weight.float(), self.bias.float())
         return scores.topk(self.top_k, dim=1).indices
 
-    def spell(self, tags: Tensor, pad_id: int) -> tuple[Tensor, Tensor]:
-        """The ids and mask that the processor would give for these words."""
-        ends = self.boundaries.expand(len(tags), 2)
+    def spell(self, tags: Tensor) -> tuple[Tensor, Tensor]:
+        """The ids and mask that the processor would give for these words, but with gaps between the words."""
+        ends = self.boundaries.expand(tags.shape[0], 2)
         ids = torch.cat([ends[:, :1], self.spellings[tags].flatten(1), ends[:, 1:]], dim=1)
-        ids = ids.gather(1, (ids == NO_TOKEN).int().argsort(dim=1, stable=True))  # close the gaps between words
-        mask = ids != NO_TOKEN
-        width = int(mask.sum(dim=1).max())
-        return ids.masked_fill(~mask, pad_id)[:, :width], mask[:, :width].long()
+        return ids, (ids != NO_TOKEN).long()

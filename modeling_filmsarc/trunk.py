@@ -10,10 +10,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+PICTURES_AT_ONCE = 8  # the large grids of this many stay in a CPU's cache
+EARLY_STAGES = 2
 
-def run_stem(resnet: Any, pixel_values: Tensor) -> Tensor:
-    features = pixel_values.contiguous(memory_format=torch.channels_last)
-    return resnet.embedder.pooler(_unit(resnet.embedder.embedder, features))
+
+def run_trunk(resnet: Any, depth: int, pixel_values: Tensor) -> Tensor:
+    """The stem and the first `depth` stages."""
+
+    def run_early(pixels: Tensor) -> Tensor:
+        features = _unit(resnet.embedder.embedder, pixels.contiguous(memory_format=torch.channels_last))
+        return run_stages(stages[:EARLY_STAGES], resnet.embedder.pooler(features))
+
+    stages = resnet.encoder.stages[:depth]
+    if pixel_values.device.type != "cpu" or torch.compiler.is_compiling():
+        return run_stages(stages[EARLY_STAGES:], run_early(pixel_values))
+    early = torch.cat([run_early(pixels) for pixels in pixel_values.split(PICTURES_AT_ONCE)])
+    return run_stages(stages[EARLY_STAGES:], early)
 
 
 def run_stages(stages: Iterable[Any], features: Tensor) -> Tensor:
@@ -25,12 +37,19 @@ def run_stages(stages: Iterable[Any], features: Tensor) -> Tensor:
     return features
 
 
+def folded(unit: Any) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one convolution that does the work of the unit's convolution and batch norm."""
+    conv, norm = unit.convolution, unit.normalization
+    if isinstance(norm, nn.Identity):  # folded for good
+        return conv.weight, conv.bias
+    scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+    return conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+
+
 def _unit(unit: Any, features: Tensor) -> Tensor:
     """Convolution, batch norm and, where there is one, activation."""
-    conv, norm = unit.convolution, unit.normalization
-    scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-    weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-    stride = conv.stride
+    conv = unit.convolution
+    (weight, bias), stride = folded(unit), conv.stride
     if conv.kernel_size == (1, 1) and conv.in_channels % 16:
         # On a CPU, torch 2.14 corrupts memory in the backward pass of a strided, channels-last 1x1 convolution
         # of a few channels. Skipping the pixels first is the same sum.

@@ -119,6 +119,19 @@ def text_checkpoint(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def siglip_checkpoint(tmp_path_factory):
+    """The `siglip` preset on small random backbones, briefly trained on the demo."""
+    from helpers import siglip_flags
+
+    from modeling_filmsarc.cli import main
+
+    folder = tmp_path_factory.mktemp("runs") / "siglip"
+    short = ("--max_train_samples", "256", "--max_eval_samples", "64", "--num_train_epochs", "1")
+    assert main(["train", *siglip_flags(), *short, "--output_dir", str(folder)]) == 0
+    return folder
+
+
 @pytest.fixture
 def table(tmp_path):
     """posts.csv with 40 labelled demo posts, and their pictures beside it."""

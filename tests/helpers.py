@@ -14,6 +14,8 @@ from pathlib import Path
 
 import torch
 from PIL import Image
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import SiglipConfig, SiglipModel, TokenizersBackend
 
 from modeling_filmsarc.data.demo import demo_posts
 from modeling_filmsarc.training.arguments import ModelArguments
@@ -61,6 +63,36 @@ def tiny_model(**flags):
     backbones = {"text_model": "tiny", "vision_model": "tiny", "word_vectors": "none", "image_size": 56}
     model, processor = assemble(ModelArguments(**{**sizes, **backbones, **flags}), posts())
     return model.eval(), processor
+
+
+@cache
+def tiny_siglip(width=32, patch=8):
+    """The folder of a small random SigLIP that knows the demo's words."""
+    folder = tempfile.mkdtemp(prefix="siglip-", dir=os.environ["HF_HOME"])
+    known = sorted({word for post in posts() for word in post.text.lower().split()} | {"sun", "storm", "dog"})
+    vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<unk>", *known])}
+    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    backend.normalizer, backend.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
+    backend.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
+    TokenizersBackend(tokenizer_object=backend, pad_token="</s>", unk_token="<unk>").save_pretrained(folder)
+    tower = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = {"vocab_size": len(vocabulary), "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": 1}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        config = SiglipConfig(text_config=tower | text, vision_config=tower | {"image_size": 56, "patch_size": patch})
+        SiglipModel(config).save_pretrained(folder)
+    return folder
+
+
+def siglip_model(**flags):
+    """The same with the `siglip` preset's parts."""
+    parts = {"shared_encoder": True, "film_generator": "transformer", "picture_dropout": 0.1}
+    return tiny_model(**{"vision_model": tiny_siglip(), **parts, **flags})
+
+
+def siglip_flags():
+    sizes = ("--film_channels", "16", "--film_head_channels", "16", "--film_output_size", "16", "--bf16", "false")
+    return ("--preset", "siglip", "--text_model", "tiny", "--vision_model", tiny_siglip(), *sizes)
 
 
 def write_table(path, count, columns=("id", "text", "image", "attributes", "label")):

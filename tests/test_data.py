@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 import datasets
 import pytest
-from helpers import QUICK, plain_picture, read_rows, write_rows, write_table
+from helpers import QUICK, plain_picture, read_rows, siglip_flags, write_rows, write_table
 from huggingface_hub import DatasetCard
 from PIL import Image
 from stand_in import Repo
@@ -110,6 +110,14 @@ def test_the_download_fetches_photos_only_when_needed_and_nothing_twice(sources,
     before = len(sources.requests), len(hub.requests)
     load_posts("mmsd")
     assert (len(sources.requests), len(hub.requests)) == before
+
+
+def test_the_one_command_for_mmsd2_downloads_the_photos_and_trains_the_siglip_preset(cli, sources, tmp_path):
+    small = siglip_flags()[2:]  # the backbones and sizes, and not the preset
+    assert cli("train", "--dataset", "mmsd2", *small, "--output_dir", tmp_path / "run").status == 0
+    config = json.loads((tmp_path / "run/config.json").read_text())
+    assert config["agreement_config"] and config["shared_encoder"] and config["tagger_words"] == [*"abcde"]
+    assert json.loads(cli("evaluate", tmp_path / "run", "--dataset", "mmsd2", "--json").out)["rows"] == 4
 
 
 def test_a_download_that_differs_or_fails_is_refused(sources, hub):

@@ -12,7 +12,7 @@ from modeling_filmsarc import FilmSarcConfig
 from modeling_filmsarc.coattention import CoAttention
 from modeling_filmsarc.film import FilmBlock, FilmGenerator, film, with_coordinates
 from modeling_filmsarc.gru import last_state
-from modeling_filmsarc.trunk import run_stages, run_stem
+from modeling_filmsarc.trunk import run_trunk
 
 close = torch.testing.assert_close
 
@@ -101,6 +101,6 @@ def test_the_folded_trunk_has_the_values_and_gradients_of_the_resnet_in_eval_mod
         for tensor in (norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var):
             tensor.uniform_(0.2, 1.2)
     pixels = torch.randn(2, 3, 32, 32).double()
-    fast, plain = run_stages(resnet.encoder.stages, run_stem(resnet, pixels)), resnet(pixels).last_hidden_state
+    fast, plain = run_trunk(resnet, 4, pixels), resnet(pixels).last_hidden_state
     close(fast, plain)
     close(*[torch.autograd.grad(grid.square().sum(), list(resnet.parameters())) for grid in (fast, plain)])

@@ -7,7 +7,9 @@ from helpers import ABLATIONS, as_dicts, encode, posts, tiny_model, without_pack
 
 from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcProcessor
 from modeling_filmsarc.checkpoints import load_checkpoint
+from modeling_filmsarc.configuration_filmsarc import FORMAT_VERSION
 from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.pairs import close_gaps
 from modeling_filmsarc.training import tiny
 
 close = torch.testing.assert_close
@@ -124,7 +126,7 @@ def test_the_tagger_starts_as_the_resnets_classifier_and_spells_as_the_processor
     for row, tags in zip(rows, output.tags, strict=True):
         row["attributes"] = [model.config.tagger_words[index] for index in tags]
     given = encode(processor, rows)
-    spelt = model.tagger.spell(output.tags, processor.tokenizer.pad_token_id)
+    spelt = close_gaps(*model.tagger.spell(output.tags), processor.tokenizer.pad_token_id)
     close(spelt, (given["attribute_ids"], given["attribute_mask"]))
     assert model(**given).tags is None
     close(model(**given).logits, output.logits)
@@ -153,7 +155,7 @@ def test_configs_that_cannot_work_are_refused():
     with pytest.raises(InputError, match="not gru"):
         FilmSarcConfig(without=["gru"])
     with pytest.raises(InputError, match="Upgrade"):
-        FilmSarcConfig(format_version=2)
+        FilmSarcConfig(format_version=FORMAT_VERSION + 1)
 
 
 def test_a_checkpoint_works_and_saves_again_without_this_package(checkpoint, table, hub, tmp_path):
@@ -177,4 +179,4 @@ print(json.dumps([logits.tolist(), type(other).__name__, answers[0]]))
     assert name == "FilmSarcModel"
     assert answer["score"] == pytest.approx(expected.softmax(1).max().item(), abs=1e-5)
     assert not hub.requests, "loading must fetch no backbone"
-    assert json.loads((tmp_path / "copy/config.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "copy/config.json").read_text())["format_version"] == FORMAT_VERSION

@@ -73,6 +73,7 @@ def test_upload_submit_read_the_verdict_and_edit_the_words(page, detect):
     expect(verdict.locator("h2")).to_have_text("Sarcastic")
     expect(verdict).to_contain_text(shown(detect(post)))
     expect(words).to_have_value(", ".join(detect(post)["attributes"]))
+    expect(page.locator("#why img")).to_be_visible()
 
     words.fill("Sun   yellow storm")
     check(page, "a view")
@@ -82,6 +83,7 @@ def test_upload_submit_read_the_verdict_and_edit_the_words(page, detect):
     page.locator("#picture").get_by_label("Remove Image").click()
     expect(words).to_have_value("")
     expect(verdict).to_contain_text("The verdict appears here")
+    expect(page.locator("#why img")).to_be_hidden()
 
 
 def test_markup_in_the_text_stays_text(page):

@@ -227,7 +227,7 @@ def test_real_photos_with_no_attributes_train_on_pretrained_backbones(real_data,
     rows = read_rows(real_data / "mismatch/test.csv")[:30]
     rows = [{"Text": r["text"], "Image": real_data / "mismatch" / r["image"], "Label": r["label"]} for r in rows]
     table = write_rows(tmp_path / "posts.csv", rows, delimiter=";")
-    flags = ("--word_vectors", "none", "--gru_size", 64, "--attribute_layers", 1, "--num_train_epochs", 1)
+    flags = ("--preset", "paper", "--word_vectors", "none", "--gru_size", 64, "--attribute_layers", 1, "--max_steps", 1)
     command = (sys.executable, ROOT / "train_hf.py", "--dataset", table, *flags, "--output_dir", tmp_path / "run")
     run(*command, "--save_strategy", "no", env=outside_environment)
     assert read(tmp_path / "run/config.json")["tagger_words"][:2] == ["tench", "goldfish"]

@@ -36,7 +36,7 @@ def test_metrics_against_values_worked_out_by_hand():
     # Two hits, one miss, two false alarms and one right rejection. Of the 9 pairs, 5 are in order and 1 is tied.
     assert measure([0.9, 0.6, 0.2, 0.6, 0.5, 0.3], [1, 1, 1, 0, 0, 0]) == pytest.approx(
         {"f1": 4 / 7, "precision": 1 / 2, "recall": 2 / 3, "accuracy": 1 / 2, "macro_f1": (4 / 7 + 2 / 5) / 2}
-        | {"auc": 5.5 / 9, "majority_accuracy": 1 / 2}
+        | {"auc": 5.5 / 9, "majority_accuracy": 1 / 2, "ece": (0.1 + 2 * 0.1 + 0.8 + 0.5 + 0.3) / 6}
     )
     assert measure([0.1, 0.2, 0.3], [0, 0, 1])["f1"] == 0
 

@@ -40,7 +40,7 @@ class TableOptions:
 
 def required_roles(config: FilmSarcConfig) -> list[str]:
     """The columns without which a checkpoint cannot score a post."""
-    return ["text", *["image"] * config.uses("film"), *["attributes"] * config.needs_attributes]
+    return ["text", *["image"] * config.needs_picture, *["attributes"] * config.needs_attributes]
 
 
 class PostReader:

@@ -54,17 +54,20 @@ def load_posts(
 
 
 def read_posts(
-    dataset: str, data_dir: str | Path | None, options: TableOptions, *, photos: bool, attributes: bool = True
+    dataset: str, data_dir: str | Path | None, options: TableOptions, *, photos: bool | None, attributes: bool = True
 ) -> list[Post]:
-    """The posts of any source, unchecked. Pictures and attributes that are not asked for are left out."""
+    """The posts of any source, unchecked. Pictures and attributes that are not asked for are left out.
+
+    `photos=None` takes pictures if the source has any.
+    """
     if dataset in TEXT_FILES:
-        posts = benchmark_posts(dataset, data_dir, photos)
+        posts = benchmark_posts(dataset, data_dir, photos is not False)
     elif data_dir:
         raise InputError(f"--data_dir is for --dataset mmsd or mmsd2, and the dataset is {dataset}.")
     else:
         posts = demo_posts() if dataset == "demo" else user_posts(dataset, options, photos, attributes)
     for post in posts:
-        post.image = post.image if photos else None
+        post.image = None if photos is False else post.image
         post.attributes = post.attributes if attributes else []
     return posts
 

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
-SIZE = 128
-MARGIN = 16  # no crop in training or scoring reaches further in
-SKIES = {"day": (170, 212, 240), "evening": (216, 190, 222)}
-GROUNDS = {"grass": (128, 186, 112), "sand": (222, 200, 152), "snow": (240, 243, 247)}
+# Scoring reads a central square, which always holds the telling object. The scene is wide so that training's random
+# crops sometimes miss it. Otherwise a model need only learn one mood's objects, and take their absence for the other.
+WIDTH, HEIGHT = 288, 128
+MARGIN = 16  # inside the central square
+# Pleasant objects are lighter than these and unpleasant ones darker, so that a small model finds both as easily.
+SKIES = {"day": (92, 150, 210), "evening": (150, 126, 184)}
+GROUNDS = {"grass": (96, 156, 90), "sand": (172, 144, 98), "stone": (138, 142, 148)}
 
 
 class Pen:
@@ -43,47 +46,47 @@ def _around(count: int, radius: float) -> list[tuple[float, float]]:
 
 def _sun(pen: Pen) -> None:
     for x, y in _around(10, 0.48):
-        pen.line("#ffc400", 0.5, 0.5, x, y)
-    pen.oval("#ffd91a", 0.18, 0.18, 0.82, 0.82)
+        pen.line("#ffee70", 0.5, 0.5, x, y)
+    pen.oval("#fff27a", 0.18, 0.18, 0.82, 0.82)
 
 
 def _flower(pen: Pen) -> None:
     for x, y in _around(6, 0.3):
-        pen.oval("#ff4fa3", x - 0.19, y - 0.19, x + 0.19, y + 0.19)
-    pen.oval("#fff3b0", 0.36, 0.36, 0.64, 0.64)
+        pen.oval("#ffdcee", x - 0.19, y - 0.19, x + 0.19, y + 0.19)
+    pen.oval("#ffe25a", 0.36, 0.36, 0.64, 0.64)
 
 
 def _gift(pen: Pen) -> None:
-    pen.bar("#1f5fe0", 0.05, 0.25, 0.95, 1)
-    pen.bar("white", 0.44, 0.25, 0.56, 1)
-    pen.shape("white", 0.5, 0.25, 0.2, 0, 0.2, 0.22, 0.8, 0.22, 0.8, 0)
+    pen.bar("#fffbe6", 0.05, 0.25, 0.95, 1)
+    pen.bar("#ffc46b", 0.44, 0.25, 0.56, 1)
+    pen.shape("#ffc46b", 0.5, 0.25, 0.2, 0, 0.2, 0.22, 0.8, 0.22, 0.8, 0)
 
 
 def _storm(pen: Pen) -> None:
-    pen.shape("#f2f2f2", 0.55, 0.5, 0.35, 0.78, 0.5, 0.78, 0.42, 1, 0.7, 0.68, 0.55, 0.68)
+    pen.shape("#3b3560", 0.55, 0.5, 0.35, 0.78, 0.5, 0.78, 0.42, 1, 0.7, 0.68, 0.55, 0.68)
     for corners in ((0, 0.22, 0.5, 0.62), (0.22, 0, 0.78, 0.6), (0.5, 0.2, 1, 0.62)):
-        pen.oval("#3a3f52", *corners)
+        pen.oval("#22252f", *corners)
 
 
 def _fire(pen: Pen) -> None:
-    pen.shape("#e3260f", 0.2, 1, 0.02, 0.6, 0.2, 0.2, 0.35, 0.45, 0.52, 0, 0.7, 0.42, 0.85, 0.22, 0.98, 0.62, 0.8, 1)
-    pen.shape("#ff8a1e", 0.38, 1, 0.3, 0.75, 0.52, 0.45, 0.7, 0.75, 0.62, 1)
+    pen.shape("#6e0b05", 0.2, 1, 0.02, 0.6, 0.2, 0.2, 0.35, 0.45, 0.52, 0, 0.7, 0.42, 0.85, 0.22, 0.98, 0.62, 0.8, 1)
+    pen.shape("#c2380c", 0.38, 1, 0.3, 0.75, 0.52, 0.45, 0.7, 0.75, 0.62, 1)
 
 
 def _rubbish(pen: Pen) -> None:
     for corners in ((0, 0.45, 0.55, 1), (0.45, 0.5, 1, 1), (0.22, 0.15, 0.78, 0.75)):
-        pen.oval("#41300f", *corners)
-    pen.shape("#41300f", 0.5, 0.2, 0.36, 0, 0.64, 0)
+        pen.oval("#2b200b", *corners)
+    pen.shape("#2b200b", 0.5, 0.2, 0.36, 0, 0.64, 0)
 
 
 def _tree(pen: Pen) -> None:
     pen.bar("#9a7650", 0.42, 0.6, 0.58, 1)
-    pen.shape("#2f8f55", 0.5, 0, 0.1, 0.75, 0.9, 0.75)
+    pen.shape("#3f8f5c", 0.5, 0, 0.1, 0.75, 0.9, 0.75)
 
 
 def _house(pen: Pen) -> None:
-    pen.bar("#c9a98c", 0.12, 0.45, 0.88, 1)
-    pen.shape("#8d6e9e", 0.5, 0, 0, 0.48, 1, 0.48)
+    pen.bar("#b8866a", 0.12, 0.45, 0.88, 1)
+    pen.shape("#96606a", 0.5, 0, 0, 0.48, 1, 0.48)
 
 
 def _fence(pen: Pen) -> None:
@@ -117,13 +120,13 @@ class Scene:
 def draw_scene(pleasant: bool, chance: random.Random) -> Scene:
     sky, ground, neutral = (chance.choice(list(options)) for options in (SKIES, GROUNDS, NEUTRAL))
     words, paint = chance.choice(list((PLEASANT if pleasant else UNPLEASANT).items()))
-    image = Image.new("RGB", (SIZE, SIZE), SKIES[sky])
+    image = Image.new("RGB", (WIDTH, HEIGHT), SKIES[sky])
     horizon = chance.randint(72, 88)
-    image.paste(GROUNDS[ground], (0, horizon, SIZE, SIZE))
+    image.paste(GROUNDS[ground], (0, horizon, WIDTH, HEIGHT))
     side = chance.randint(32, 42)
-    left, top = (chance.randint(MARGIN, SIZE - MARGIN - side) for _ in range(2))
+    left, top = (start + chance.randint(MARGIN, HEIGHT - MARGIN - side) for start in ((WIDTH - HEIGHT) // 2, 0))
     box = [left, top, left + side, top + side]
-    neutral_left = MARGIN if left + side / 2 > SIZE / 2 else SIZE - MARGIN - 26
+    neutral_left = WIDTH // 2 + (-48 if left + side / 2 > WIDTH / 2 else 22)
     NEUTRAL[neutral](Pen(image, [neutral_left, horizon - 16, neutral_left + 26, horizon + 10]))
     paint(Pen(image, box))
     attributes = [*words, neutral, ground, sky]

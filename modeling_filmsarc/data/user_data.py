@@ -15,10 +15,10 @@ from .post import Post
 from .tables import SUFFIXES, Table
 
 
-def user_posts(dataset: str, options: TableOptions, photos: bool, attributes: bool) -> list[Post]:
+def user_posts(dataset: str, options: TableOptions, photos: bool | None, attributes: bool) -> list[Post]:
     roles: dict[str, Any] = {
-        "required": ["text", "label", *["image"] * photos],
-        "optional": ["id", *["attributes"] * attributes],
+        "required": ["text", "label", *["image"] * bool(photos)],
+        "optional": ["id", *["image"] * (photos is None), *["attributes"] * attributes],
     }
     if (path := local_path(dataset)) is None:
         posts = _hub_posts(dataset, options, roles)

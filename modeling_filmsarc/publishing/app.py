@@ -4,6 +4,7 @@ import importlib.util
 import tempfile
 from pathlib import Path
 
+from ..analysis.explanation_figure import explanation_image
 from ..analysis.scoring import usable_device
 from ..checkpoints import load_checkpoint
 from ..errors import InputError
@@ -33,6 +34,8 @@ def main(argv: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         posts = write_examples(Path(folder), model.config, flags.examples)
         posts = [{**post, "image": str(Path(folder, post["image"]))} if "image" in post else post for post in posts]
-        page = build_page(FilmSarcPipeline(model, processor=processor, device=device), notices, posts)
+        page = build_page(
+            FilmSarcPipeline(model, processor=processor, device=device), notices, posts, explanation_image
+        )
         launch(page, server_name=flags.host, server_port=flags.port, share=False)
     return 0

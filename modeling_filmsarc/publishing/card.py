@@ -1,12 +1,12 @@
 """The model card."""
 
-import re
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from ..configuration_filmsarc import TASK
 from ..data.mmsd_sources import PHOTO_DATASET
+from ..markdown import literal, table
 from ..training.metrics import NAMES
 from . import handler
 from .record import Record
@@ -90,6 +90,8 @@ def _usage(repo_id: str, revision: str | None, config: Any, example: dict[str, A
     post = "".join(f"    {key!r}: {value},\n" for key, value in values.items())
     imports = "from huggingface_hub import hf_hub_download\n" if "image" in example else ""
     notes = ["`image` is a path, a URL, bytes or a PIL image."] if config.uses("film") else ["It reads no pixels."]
+    if config.uses("film") and not config.needs_picture:
+        notes.append("A post may also come without one.")
     if config.needs_attributes:
         notes.append("Every post needs `attributes`, words that say what its picture shows.")
     elif config.uses("coattention"):
@@ -117,30 +119,31 @@ def _examples(examples: list[dict[str, Any]], answers: list[list[dict[str, Any]]
     rows = [
         [
             f'<img src="{post["image"]}" width="96">' if "image" in post else "",
-            _literal(post["text"]),
-            _literal(", ".join(best["attributes"])),
+            literal(post["text"]),
+            literal(", ".join(best["attributes"])),
             f"`{best['label']}` ({best['score']:.2f})",
         ]
         for post, (best, _) in zip(examples, answers, strict=True)
     ]
     intro = "The widget shows only their texts. Drawn scenes are synthetic, and show the format, not the model's skill."
-    table = _table(["Picture", "Text", "Attributes", "Answer"], rows)
-    return f"## Examples\n\nThese answers were computed by this model. {intro}\n\n{table}"
+    shown = table(["Picture", "Text", "Attributes", "Answer"], rows)
+    return f"## Examples\n\nThese answers were computed by this model. {intro}\n\n{shown}"
 
 
 def _results(record: Record, processor: Any) -> str:
     if not record.results:
         return "## Results\n\nNo test results were recorded with this checkpoint."
     prefixes = {"test": "The posts as given", "test_tagged": "With the built-in tagger's attributes"}
+    names = [name for name in (*NAMES, "ece") if f"test_{name}" in record.results]
     rows = [
-        [title, *(f"{record.results[f'{prefix}_{name}']:.4f}" for name in NAMES)]
+        [title, *(f"{record.results[f'{prefix}_{name}']:.4f}" for name in names)]
         for prefix, title in prefixes.items()
         if f"{prefix}_f1" in record.results
     ]
     return (
         f"## Results\n\nOn {_test_set(record, processor)}, at a threshold of 0.5. F1 is the sarcastic class's. Always "
         f"answering the majority class has an accuracy of {record.results['test_majority_accuracy']:.4f}.\n\n"
-        + _table(["Input", *NAMES], rows)
+        + table(["Input", *names], rows)
     )
 
 
@@ -154,9 +157,12 @@ def _training(model: Any, processor: Any, record: Record) -> str:
         "text_cleaning": processor.text_cleaning,
         "training posts": record.results.get("train_rows"),
         **record.settings,
+        "epochs run": record.results.get("epochs"),
+        "temperature": model.config.temperature,
+        "threshold": round(model.config.threshold, 4),
     }
     rows = [[name, f"`{value}`"] for name, value in values.items() if value is not None]
-    return f"## Training\n\n{_table(['Setting', 'Value'], rows)}"
+    return f"## Training\n\n{table(['Setting', 'Value'], rows)}"
 
 
 def _limitations(config: Any, processor: Any, record: Record) -> str:
@@ -166,23 +172,15 @@ def _limitations(config: Any, processor: Any, record: Record) -> str:
         f"A text is cut after {processor.max_tokens} tokens.",
     ]
     if config.uses("film"):
-        points.append("It sees the middle of a picture at a low resolution, and is not trained to read writing in it.")
+        part = "a picture" if processor.whole_picture else "the middle of a picture"
+        points.append(f"It sees {part} at a low resolution, and misses most writing in it.")
     if config.temperature == 1:
         points.append("Its probabilities have not been calibrated.")
+    else:
+        points.append("Its probabilities were calibrated on its validation posts, and hold only for posts like those.")
     if record.dataset in _BENCHMARKS:
         points.append(
             "The benchmark's two classes come from different dates, so topics partly give its labels away. Its tweets "
             "and photos belong to their authors, and have no stated licence."
         )
     return "## Limitations\n\n" + "\n".join(f"- {point}" for point in points)
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def _literal(text: str) -> str:
-    """A user's text that Markdown and HTML leave as text."""
-    return re.sub(
-        r"""[&<>\\`*_\[\]()!|#~$@:{}]|(?<=www)\.""", lambda sign: f"&#{ord(sign[0])};", " ".join(text.split())
-    )

@@ -49,7 +49,8 @@ def _from_table(path: Path, config: FilmSarcConfig) -> list[Post]:
         raise InputError(f"--examples takes 1 to {MAX_EXAMPLES} posts, and {path} has {table.count:,}.")
     reader = PostReader(
         str(path), path.parent, table.columns, TableOptions(),
-        required=required_roles(config), optional=["attributes"] * config.uses("coattention"), repeated=table.repeated,
+        required=list(dict.fromkeys([*required_roles(config), *["image"] * config.uses("film")])),
+        optional=["attributes"] * config.uses("coattention"), repeated=table.repeated,
     )  # fmt: skip
     posts = [reader.read(number, row) for number, row in table]
     if config.uses("film"):

@@ -1,7 +1,8 @@
 """The handler for Inference Endpoints. It is copied into the model repo, so it imports nothing of filmsarc.
 
 A request is `{"inputs": POST}` or `{"inputs": [POST, ...]}`, and may have `"parameters": {"top_k": ...}`.
-A post is `{"text": ..., "image": BASE64}`, and may have `attributes`. A bad request raises `ValueError`.
+A post is `{"text": ..., "image": BASE64}`, and may have `attributes`. A model that was trained with picture
+dropout also takes one without `image`. A bad request raises `ValueError`.
 """
 
 import base64
@@ -37,7 +38,7 @@ class EndpointHandler:
 
         posts = [_checked(post, index) for index, post in enumerate(given)]
         if self.detect.model.config.uses("film"):
-            _open_images(posts)
+            _open_images(posts, required=self.detect.model.config.needs_picture)
         answers = self.detect(posts, batch_size=BATCH_SIZE, **parameters)
         return answers if is_batch else answers[0]
 
@@ -50,11 +51,13 @@ def _checked(post: Any, index: int) -> dict[str, Any]:
     return {key: post.get(key) for key in ("text", "image", "attributes")}
 
 
-def _open_images(posts: list[dict[str, Any]]) -> None:
+def _open_images(posts: list[dict[str, Any]], required: bool) -> None:
     """Only opened pictures go on to the pipeline, which would take a string for a path or a URL."""
     characters = pixels = 0
     for index, post in enumerate(posts):
         encoded = post["image"]
+        if encoded in (None, "") and not required:
+            continue
         if not isinstance(encoded, str) or not encoded:
             raise ValueError(f"Post {index} needs an `image`, as a string of base64.")
         characters += len(encoded)

@@ -2,6 +2,7 @@
 
 import html
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,27 +35,29 @@ CSS = """
 """
 
 
-def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]]) -> gr.Blocks:
-    """`examples` are posts whose `image` is a path."""
+def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]], draw: Callable[..., Any]) -> gr.Blocks:
+    """`examples` are posts whose `image` is a path. `draw` turns an explanation and its picture into an image."""
     config = detect.model.config
     reads_pictures, reads_attributes = config.uses("film"), config.uses("coattention")
 
-    def judge(path: str | None, text: str | None, attributes: str | None) -> tuple[str, str]:
+    def judge(path: str | None, text: str | None, attributes: str | None) -> tuple[str, str, Any]:
         if not (text or "").strip():
             raise gr.Error("Type the post's text first.", print_exception=False)
-        if reads_pictures and not path:
+        if config.needs_picture and not path:
             raise gr.Error("Add the post's picture first.", print_exception=False)
         try:
-            image = Image.open(str(path), formats=FORMATS) if reads_pictures else None
+            image = Image.open(str(path), formats=FORMATS) if reads_pictures and path else None
         except (OSError, Image.DecompressionBombError):
             raise gr.Error(BAD_FILE, print_exception=False) from None
         try:
-            answer = detect({"text": text, "image": image, "attributes": attributes})
+            image = detect.processor.open_picture(image) if image else None
+            answer = detect.explain({"text": text, "image": image, "attributes": attributes})
         except ValueError as error:
             raise gr.Error(html.escape(str(error)), print_exception=False) from None
         words = answer["attributes"]
         # Without a comma, a single phrase would be read back as several words.
-        return _verdict(str(text), answer), ", ".join(words) + "," * (len(words) == 1 and " " in words[0])
+        typed = ", ".join(words) + "," * (len(words) == 1 and " " in words[0])
+        return _verdict(str(text), answer), typed, gr.update(value=draw(answer, image), visible=True)
 
     with gr.Blocks(title="filmsarc", analytics_enabled=False, delete_cache=(3600, 3600)) as page:
         gr.HTML(
@@ -79,6 +82,9 @@ def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]]) 
                 )
                 button = gr.Button("Check", variant="primary")
                 verdict = gr.HTML(WAITING, elem_id="verdict", padding=False)
+        why = gr.Image(
+            show_label=False, format="png", interactive=False, buttons=["download"], visible=False, elem_id="why"
+        )
         if examples:
             rows = [[post.get("image"), post["text"], ", ".join(post.get("attributes", []))] for post in examples]
             columns = [0] * reads_pictures + [1] + [2] * config.needs_attributes
@@ -91,11 +97,12 @@ def build_page(detect: Any, notices: list[str], examples: list[dict[str, Any]]) 
             )
 
         submit = [button.click, text.submit, attributes.submit]
-        checked = gr.on(submit, judge, [picture, text, attributes], [verdict, attributes], api_name="check")
-        checked.failure(lambda: WAITING, None, verdict, api_visibility="private")
+        checked = gr.on(submit, judge, [picture, text, attributes], [verdict, attributes, why], api_name="check")
+        checked.failure(lambda: (WAITING, gr.update(visible=False)), None, [verdict, why], api_visibility="private")
         # The last picture's words must not be taken for this one's.
         stale = [verdict] if config.needs_attributes else [verdict, attributes]
         picture.change(None, None, stale, js=f"() => {json.dumps(WAITING if len(stale) == 1 else [WAITING, ''])}")
+        picture.change(lambda: gr.update(visible=False), None, why, show_progress="hidden", api_visibility="private")
     return page
 
 
@@ -120,7 +127,7 @@ def _explain_bad_files(picture: Any) -> None:
 
 def _verdict(text: str, answer: dict[str, Any]) -> str:
     sarcastic = answer["label"] == "sarcastic"
-    probability = answer["score"] if sarcastic else 1 - answer["score"]
+    probability = answer["probability"]
     return (
         f'<div class="verdict"><h2>{"Sarcastic" if sarcastic else "Not sarcastic"}</h2><q>{html.escape(text)}</q>'
         f'<div class="bar"><div style="width: {probability:.1%}"></div></div>'
@@ -129,8 +136,11 @@ def _verdict(text: str, answer: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
+    from explanation_figure import explanation_image  # beside this file in a Space
+
     here = Path(__file__).parent
     space = json.loads((here / "space.json").read_bytes())
     posts = [{**post, "image": str(here / post["image"])} if "image" in post else post for post in space["examples"]]
     source = {"model": space["model"], "revision": space["revision"], "trust_remote_code": True}
-    launch(build_page(pipeline("sarcasm-detection", **source), space["notices"], posts))  # type: ignore[call-overload]
+    detect = pipeline("sarcasm-detection", **source)  # type: ignore[call-overload]
+    launch(build_page(detect, space["notices"], posts, explanation_image))

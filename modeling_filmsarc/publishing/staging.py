@@ -71,10 +71,11 @@ def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[d
 def stage_space(folder: Path, model_folder: Path, space: dict[str, Any]) -> None:
     folder.mkdir(parents=True)
     shutil.copyfile(_HERE / "page.py", folder / "app.py")
+    shutil.copyfile(_HERE.parent / "analysis/explanation_figure.py", folder / "explanation_figure.py")
     if (model_folder / FOLDER).exists():
         shutil.copytree(model_folder / FOLDER, folder / FOLDER)
     write_json(folder / "space.json", space)
-    _write_requirements(folder)
+    _write_requirements(folder, "matplotlib")
     data = SpaceCardData(
         title="Is it sarcastic?",
         sdk="gradio",
@@ -87,9 +88,9 @@ def stage_space(folder: Path, model_folder: Path, space: dict[str, Any]) -> None
     (folder / "README.md").write_text(text, encoding="utf-8")
 
 
-def _write_requirements(folder: Path) -> None:
+def _write_requirements(folder: Path, *more: str) -> None:
     bounds = _lower_bounds()
-    (folder / "requirements.txt").write_text("".join(f"{name}>={bounds[name]}\n" for name in _CORE_NEEDS))
+    (folder / "requirements.txt").write_text("".join(f"{name}>={bounds[name]}\n" for name in (*more, *_CORE_NEEDS)))
 
 
 def _lower_bounds() -> dict[str, str]:

@@ -71,15 +71,19 @@ class TrainingPosts(Dataset[dict[str, Any]]):
 
 @dataclass
 class Collator:
+    """Pictures are never optional here: in training and its tests, a missing one could give the label away."""
+
     processor: FilmSarcProcessor
+    cache: Any = None  # a `FeatureCache`, which then stands in for the pixels
 
     def __call__(self, posts: list[dict[str, Any]]) -> dict[str, Any]:
-        batch = self.processor(
-            text=[post["text"] for post in posts],
-            images=[post.get("image") for post in posts],
-            attributes=[post.get("attributes") for post in posts],
-            augment_seeds=[post["augment_seed"] for post in posts] if "augment_seed" in posts[0] else None,
-        )
+        texts, images, attributes = ([post.get(key) for post in posts] for key in ("text", "image", "attributes"))
+        batch: dict[str, Any] = self.processor.encode_words(texts, attributes)
+        if self.cache:
+            batch["frozen"] = self.cache.read(images, batch.pop("agreement_ids", None))
+        elif "film" not in self.processor.without:
+            pixels = [self.processor.encode_picture(post.get("image"), post.get("augment_seed")) for post in posts]
+            batch["pixel_values"] = torch.stack(pixels)
         if "label" in posts[0]:
             batch["labels"] = torch.tensor([post["label"] for post in posts])
-        return dict(batch)
+        return batch

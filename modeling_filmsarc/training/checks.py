@@ -31,8 +31,16 @@ def check_values(values: dict[str, Any]) -> None:
         if values.get(name) is not None and not values[name] > 0:
             raise InputError(f"--{name} must be above 0, not {values[name]}.")
     for name, value in values.items():
-        if name.endswith(("learning_rate", "weight_decay")) and not 0 <= value < math.inf:
+        if (
+            name.endswith(("learning_rate", "weight_decay", "vision_layers", "min_steps"))
+            and not 0 <= (value or 0) < math.inf
+        ):
             raise InputError(f"--{name} must be 0 or more, not {value}.")
+    if not 0 <= values["picture_dropout"] < 1:
+        raise InputError(f"--picture_dropout must be from 0 to below 1, not {values['picture_dropout']}.")
+    for first, second in (("shared_encoder", "attribute_layers"), ("freeze_vision", "tune_vision_layers")):
+        if values[first] and values[second]:
+            raise InputError(f"--{first} and --{second} rule each other out.")
     if values["image_size"] < 32:
         raise InputError(f"--image_size must be 32 or more, not {values['image_size']}.")
     if values["metric_for_best_model"].removeprefix("eval_") not in (*NAMES, "loss"):

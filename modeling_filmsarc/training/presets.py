@@ -2,10 +2,23 @@
 
 from typing import Any
 
+from ..checkpoints import load_config
 from ..data.mmsd import TEXT_FILES
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
+    "siglip": {
+        "vision_model": "google/siglip-base-patch16-224",
+        "text_layers": None,
+        "shared_encoder": True,
+        "film_generator": "transformer",
+        "picture_dropout": 0.1,
+        "freeze_vision": True,
+        "learning_rate": 3e-5,
+        "vision_learning_rate": 1e-5,
+        "num_train_epochs": 3,
+        "min_steps": 150,
+    },
     "tiny": {
         "text_model": "tiny",
         "vision_model": "tiny",
@@ -27,8 +40,22 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def default_preset(dataset: str) -> str:
-    return "tiny" if dataset == "demo" else "paper"
+def default_preset(dataset: str, checkpoint: str | None) -> str:
+    """A checkpoint that is fine-tuned gets the rates of its own kind."""
+    if checkpoint and load_config(checkpoint).film_generator == "transformer":
+        return "siglip"
+    return {"demo": "tiny", "mmsd": "paper"}.get(dataset, "paper" if checkpoint else "siglip")
+
+
+def yielding(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The preset, less the values that would undo a flag of the user's."""
+    undone_by = {
+        "attribute_layers": "shared_encoder",
+        "tune_vision_layers": "freeze_vision",
+        "num_train_epochs": "min_steps",
+        "max_steps": "min_steps",
+    }
+    return {name: value for name, value in preset.items() if name not in map(undone_by.get, given)}
 
 
 def default_cleaning(dataset: str) -> str:

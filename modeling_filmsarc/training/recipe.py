@@ -9,14 +9,19 @@ from .hardware import has_accelerator, native_bfloat16
 
 @dataclass
 class Recipe:
-    film_learning_rate: float = field(default=3e-4, metadata={"help": "The rate of the GRU and the FiLMed network."})
+    film_learning_rate: float = field(default=3e-4, metadata={"help": "The rate of the FiLM generator and network."})
     head_learning_rate: float = field(default=1e-4, metadata={"help": "The rate of co-attention and the classifier."})
-    vision_learning_rate: float = field(default=1e-6, metadata={"help": "The rate of the ResNet trunk."})
+    vision_learning_rate: float = field(default=1e-6, metadata={"help": "The rate of the vision model."})
     film_weight_decay: float = field(default=1e-5, metadata={"help": "Replaces --weight_decay for FiLM."})
     class_weight: Literal["none", "balanced"] = field(
         default="none", metadata={"help": "balanced gives each label the same total weight in the loss."}
     )
     augment: bool = field(default=True, metadata={"help": "Random crop, brightness, contrast and saturation."})
+    freeze_vision: bool = field(
+        default=False, metadata={"help": "Train on the vision model's cached features. This gives up augmentation."}
+    )
+    tune_vision_layers: int | None = field(default=None, metadata={"help": "Only so many of its last layers learn."})
+    calibrate: bool = field(default=True, metadata={"help": "Fit the temperature and the threshold on validation."})
 
 
 def training_defaults(given: dict[str, Any]) -> dict[str, Any]:

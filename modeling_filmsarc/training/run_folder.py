@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from ..data.posts import BUILT_IN
 from ..data.user_data import local_path
 from ..errors import InputError
 from .arguments import Settings
-from .tiny import TINY
+from .tiny import is_tiny
 
 SETTINGS_FILE = "training_settings.json"
+PREDICTIONS_FILE = "test_predictions.jsonl"
 RESULTS_FILE = "test_results.json"  # written last, so it marks a finished run
 # These may differ between a run and its continuation, and are not recorded.
 _INCIDENTAL = {
@@ -27,7 +29,9 @@ def recorded(settings: Settings) -> dict[str, Any]:
     # Noted now, because later nobody can tell the folder `data/posts` from a Hub id.
     dataset = settings.data.dataset
     values["public_dataset"] = dataset if dataset in BUILT_IN or local_path(dataset) is None else None
-    values["base_models"] = [name for name in _starting_points(settings) if name != TINY and not Path(name).exists()]
+    values["base_models"] = [
+        name for name in _starting_points(settings) if not is_tiny(name) and not Path(name).exists()
+    ]
     return json.loads(json.dumps({**values, "table_sha256": table_digest(dataset)}))
 
 
@@ -46,6 +50,13 @@ def table_digest(dataset: str) -> str | None:
 def read_settings(folder: Path) -> dict[str, Any]:
     """What a run recorded. A model that was saved from Python has no such file."""
     return read_json(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).is_file() else {}
+
+
+def changed_settings(folder: Path, settings: Settings) -> list[str]:
+    """The flags in which the run in this folder differs. One that its release did not have yet does not count."""
+    before, now = read_settings(folder), recorded(settings)
+    added = now.keys() - before.keys() - {one.name for one in fields(settings.training)} if before else set()
+    return sorted(key for key in (before.keys() | now.keys()) - added if before.get(key) != now.get(key))
 
 
 def checkpoint_to_resume(settings: Settings) -> str | None:
@@ -71,8 +82,7 @@ def checkpoint_to_resume(settings: Settings) -> str | None:
         if asked and asked.lower() == "true":
             raise InputError(f"{folder} has no checkpoint to resume from.")
         return None
-    before, now = read_settings(folder), recorded(settings)
-    if changed := sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key)):
+    if changed := changed_settings(folder, settings):
         raise InputError(
             f"{folder} holds an unfinished run with other values of {', '.join(changed[:8])}. Repeat its command to "
             "resume it, name a checkpoint with --resume_from_checkpoint, or start anew with --overwrite_output_dir."

@@ -10,6 +10,7 @@ MAX_WORDS = 1000
 # Tried in turn, in units of the features' mean variance times the number of pictures.
 PENALTIES = (0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 FOLDS = 5
+TIE_BREAK = 1e-3
 
 
 def fit_head(features: Tensor, attributes: Sequence[Sequence[str]], top_k: int) -> tuple[list[str], Tensor, Tensor]:
@@ -28,7 +29,10 @@ def fit_head(features: Tensor, attributes: Sequence[Sequence[str]], top_k: int) 
         for position, (weight, bias) in enumerate(_ridge(features[~held], targets[~held], PENALTIES)):
             best = (features[held] @ weight.T + bias).topk(min(top_k, len(words))).indices
             hits[position] += targets[held].gather(1, best).sum()
-    return words, *_ridge(features, targets, [PENALTIES[int(hits.argmax())]])[0]
+    weight, bias = _ridge(features, targets, [PENALTIES[int(hits.argmax())]])[0]
+    # Words that always come together would tie, and rounding would choose their order.
+    twins = targets.unique(dim=1, return_inverse=True)[1]
+    return words, weight, bias - TIE_BREAK * (twins[:, None] == twins).tril(-1).sum(dim=1)
 
 
 def _ridge(features: Tensor, targets: Tensor, penalties: Sequence[float]) -> list[tuple[Tensor, Tensor]]:

@@ -1,6 +1,7 @@
-"""The Trainer: the paper's optimizer groups, batches of raw posts, and the tagger's fit."""
+"""The Trainer: the paper's optimizer groups, batches of raw posts, and what is fitted after training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
@@ -12,11 +13,15 @@ from transformers import Trainer, TrainingArguments
 from ..attributes import attribute_words
 from ..errors import InputError
 from ..processing_filmsarc import FilmSarcProcessor
+from ..vision import grid_layers
 from .batches import Collator, EpochSampler, TrainingPosts, column, undecoded
+from .calibration import best_threshold, fit_temperature, sigmoid
+from .features import FeatureCache
 from .hardware import release_freed_memory
-from .metrics import measure_logits
+from .metrics import finite_logits, measure_logits
 from .recipe import Recipe, training_defaults
 from .tagger_fit import fit_head, precision
+from .used_rows import used_rows_only, used_tokens
 
 # The optimizer group of each of the model's parts.
 GROUPS = {
@@ -39,6 +44,7 @@ class FilmSarcTrainer(Trainer):
 
     model: Any
     processing_class: Any
+    _made_optimizer = False
 
     def __init__(
         self,
@@ -52,6 +58,9 @@ class FilmSarcTrainer(Trainer):
         film_weight_decay: float = Recipe.film_weight_decay,
         class_weight: Literal["none", "balanced"] = Recipe.class_weight,
         augment: bool = Recipe.augment,
+        freeze_vision: bool = Recipe.freeze_vision,
+        tune_vision_layers: int | None = Recipe.tune_vision_layers,
+        calibrate: bool = Recipe.calibrate,
         **kwargs: Any,
     ) -> None:
         if class_weight not in ("none", "balanced"):
@@ -66,7 +75,9 @@ class FilmSarcTrainer(Trainer):
             "film": {"lr": film_learning_rate, "weight_decay": film_weight_decay},
             "head": {"lr": head_learning_rate, "weight_decay": args.weight_decay},
         }
-        self.augment = augment
+        self.augment, self.calibrate = augment, calibrate
+        if self.model.config.uses("film"):
+            self._freeze(0 if freeze_vision else tune_vision_layers)
         self.class_weights: Tensor | None = None
         if class_weight == "balanced" and self.train_dataset is not None:
             counts = torch.tensor(column(self.train_dataset, "label")).bincount(minlength=2)
@@ -77,8 +88,20 @@ class FilmSarcTrainer(Trainer):
         """`TrainingArguments` with the paper's recipe and this machine's fast settings as the defaults."""
         return TrainingArguments(output_dir, **{**training_defaults(overrides), **overrides})
 
+    def _freeze(self, tuned_layers: int | None) -> None:
+        """Leave only the vision model's last layers to learn. If there are none, its features are cached."""
+        if tuned_layers is None:
+            return
+        self.model.vision_encoder.requires_grad_(False)
+        for layer in grid_layers(self.model.vision_encoder, self.model.config.film_stage)[::-1][:tuned_layers]:
+            layer.requires_grad_(True)
+        if not tuned_layers and isinstance(self.data_collator, Collator):
+            precision = self.accelerator.mixed_precision
+            self.data_collator.cache = FeatureCache(self.model, self.processing_class, precision)
+
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        """Train, then fit the tagger to the training posts' attributes on the final trunk."""
+        """Train. Then fit the tagger on the final trunk, and the temperature and the threshold on validation."""
+        self.model.config.temperature, self.model.config.threshold = 1.0, 0.5  # those of earlier weights
         given = [attribute_words(one) for one in column(self.train_dataset, "attributes")]
         fits = any(given) and self.model.config.uses("film") and self.model.config.uses("coattention")
         held_out = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset or []]
@@ -86,10 +109,33 @@ class FilmSarcTrainer(Trainer):
             self._fit_tagger(given)  # posts without attributes need words from the first step on
         elif fits:
             self.model.drop_tagger()  # or the checkpoints on the way would tag with words that training never used
-        result = super().train(*args, **kwargs)
+        with self._training_used_rows(given):
+            result = super().train(*args, **kwargs)
         if fits:
             self._fit_tagger(given)
+        if self.calibrate and self.eval_dataset is not None:
+            self._calibrate(next(iter(held_out)))
         return result
+
+    @contextmanager
+    def _training_used_rows(self, attributes: list[list[str]]) -> Iterator[None]:
+        if self._made_optimizer:  # in an earlier call, for rows that are back in their tables
+            self.optimizer, self.lr_scheduler, self.model_wrapped = None, None, self.model
+        is_ours = self.optimizer is None and self.model_init is None and isinstance(self.data_collator, Collator)
+        self._made_optimizer = is_ours and not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        with ExitStack() as stack:
+            if self._made_optimizer:
+                texts = column(self.train_dataset, "text")
+                for table, ids in used_tokens(self.model, self.processing_class, texts, attributes).items():
+                    stack.enter_context(used_rows_only(table, ids))
+            yield
+
+    def _calibrate(self, posts: Any) -> None:
+        output: Any = self.predict(posts)
+        z, labels, config = finite_logits(output), output.label_ids, self.model.config
+        if len(set(labels)) > 1:
+            config.temperature = fit_temperature(z, labels)
+            config.threshold = best_threshold(sigmoid(z / config.temperature), labels)
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         if self.optimizer is None:
@@ -116,6 +162,10 @@ class FilmSarcTrainer(Trainer):
 
     def _get_dataloader(self, dataset: Any, *args: Any, is_training: bool = False, **kwargs: Any) -> DataLoader[Any]:
         dataset, drop_last = undecoded(dataset), self.args.dataloader_drop_last
+        if cache := getattr(self.data_collator, "cache", None):
+            quiet = self.args.disable_tqdm or not self.args.should_log
+            parts = (self.model, self.processing_class, self.accelerator)
+            cache.fill(dataset, *parts, workers=self.args.dataloader_num_workers, quiet=quiet)
         if is_training:
             dataset = TrainingPosts(dataset, self._data_seed if self.augment else None)
         self.args.dataloader_drop_last = drop_last and is_training  # every row is scored
@@ -166,8 +216,10 @@ class FilmSarcTrainer(Trainer):
         batches = self.get_test_dataloader(list(pictures))  # type: ignore[arg-type]
         for batch in tqdm(batches, "Tagger", leave=False, disable=self.args.disable_tqdm or not self.args.should_log):
             with self.accelerator.autocast():
-                pooled = self.model.pooled_features(
-                    self.model.feature_grid(batch["pixel_values"].to(self.model.device))
-                )
+                inputs: Any = self._prepare_inputs(batch)
+                if "frozen" in inputs:
+                    pooled = inputs["frozen"]["pooled"]
+                else:
+                    pooled = self.model.pooled_features(self.model.feature_grid(inputs["pixel_values"]))
             features.append(self.accelerator.gather_for_metrics(pooled).cpu())
         return torch.cat(features), list(attributes)

@@ -1,0 +1,60 @@
+"""How often each fast path gives float32's verdict: `python benchmarks/agreement.py CHECKPOINT TABLE`.
+
+It scores 500 random rows of the table. For int8, a ResNet's scales come from other rows.
+"""
+
+import argparse
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from modeling_filmsarc.analysis.scoring import Scorer
+from modeling_filmsarc.checkpoints import load_config
+from modeling_filmsarc.cli import main as filmsarc
+from modeling_filmsarc.data.columns import TableOptions
+from modeling_filmsarc.data.posts import read_posts
+from modeling_filmsarc.vision import is_siglip
+
+POSTS = 500
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint")
+    parser.add_argument("dataset", help="A labelled table, or anything else that --dataset takes.")
+    parser.add_argument("--data_dir")
+    flags = parser.parse_args()
+    config = load_config(flags.checkpoint)
+    posts = read_posts(flags.dataset, flags.data_dir, TableOptions(), photos=config.uses("film"))
+    posts = [post for post in posts if post.split != "train"]
+    random.Random(0).shuffle(posts)
+
+    def scores(checkpoint: str, bf16: bool = False) -> np.ndarray:
+        return np.array(Scorer(checkpoint, "cpu", 32, bf16).score_all(posts[:POSTS]))
+
+    def compare(name: str, fast: np.ndarray) -> None:
+        same = [np.mean((fast >= cut) == (plain >= cut)) for cut in (0.5, config.threshold)]
+        gaps = np.abs(fast - plain)
+        print(f"{name}: same verdict {same[0]:.1%} at 0.5 and {same[1]:.1%} at the threshold; ", end="")
+        print(f"probabilities differ by {gaps.mean():.1e} on average and {gaps.max():.1e} at most", flush=True)
+
+    plain = scores(flags.checkpoint)
+    print(f"float32: {len(plain)} posts, with probabilities of {plain.mean():.3f} ± {plain.std():.3f}")
+    compare("--bf16", scores(flags.checkpoint, bf16=True))
+    with tempfile.TemporaryDirectory() as scratch:
+        exports = {"ONNX": [], "ONNX --int8": ["--int8"]}
+        if config.uses("film") and not is_siglip(config.vision_config):
+            table = Path(scratch, "pictures.json")
+            table.write_text(json.dumps([{"text": post.text, "image": post.image} for post in posts[POSTS:]]))
+            exports["ONNX --int8 --calibration"] = ["--int8", "--calibration", str(table)]
+        for number, (name, options) in enumerate(exports.items()):
+            if filmsarc(["export", flags.checkpoint, "--output_dir", f"{scratch}/{number}", *options]):
+                raise SystemExit(2)
+            compare(name, scores(f"{scratch}/{number}"))
+
+
+if __name__ == "__main__":
+    main()

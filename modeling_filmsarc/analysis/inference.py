@@ -1,0 +1,45 @@
+"""Making a model that will only score as fast as it can be. Afterwards it cannot be trained or saved."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..training.hardware import native_bfloat16
+from ..trunk import folded
+
+
+def fold_batch_norms(model: Any) -> None:
+    """Fold each of the ResNet's batch norms into its convolution once, in place of at every call."""
+    for unit in model.modules():
+        if isinstance(getattr(unit, "normalization", None), nn.BatchNorm2d):
+            weight, bias = folded(unit)
+            unit.convolution.weight = nn.Parameter(weight.detach().contiguous(memory_format=torch.channels_last))
+            unit.convolution.bias, unit.normalization = nn.Parameter(bias.detach()), nn.Identity()
+
+
+def to_bfloat16(model: Any) -> None:
+    """Keep the weights in bfloat16, but for the small parts whose rounding would show in the answer."""
+    for name, part in model.named_children():
+        if name not in ("classifier", "tagger", "agreement"):
+            part.bfloat16()
+    if model.device.type != "cpu" or not torch.backends.mkldnn.is_available() or not native_bfloat16(use_cpu=True):
+        return
+    # `nn.MultiheadAttention` reads its own linear layer's weight, which is of a subclass.
+    layers: list[Any] = [one for one in model.modules() if type(one) is nn.Linear]
+    for layer in layers:
+        layer.forward = _packed_linear(layer.weight, layer.bias)
+        layer.weight = nn.Parameter(layer.weight.new_empty(0))
+    if model.config.has_gru:
+        model.film_generator.gru.multiply = _packed_linear(model.film_generator.gru.weight_hh_l0)
+
+
+def _packed_linear(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """A product with the matrix already in oneDNN's own layout.
+
+    A plain one rearranges its matrix at every call, which for few rows takes longer than the sums. These operators
+    are torch's private ones, so they stay out of the core, which must run on any later torch.
+    """
+    matrix = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 32)
+    return lambda rows: torch.ops.mkldnn._linear_pointwise(rows.bfloat16(), matrix, bias, "none", [], "")

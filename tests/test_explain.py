@@ -1,0 +1,56 @@
+import json
+
+import pytest
+import torch
+from helpers import ABLATIONS, posts, siglip_model, tiny_model
+from PIL import Image
+
+from modeling_filmsarc import FilmSarcPipeline, explain
+
+
+def test_the_heat_maps_peak_is_on_the_telling_object(detect):
+    hits = []
+    for post in posts(400):
+        (x, y), (left, top, right, bottom) = explain(detect, post.text, post.image)["heat_map"]["peak"], post.box
+        hits.append(left <= x <= right and top <= y <= bottom)
+    assert sum(hits) >= 0.8 * len(hits)
+
+
+@pytest.mark.parametrize("build", [tiny_model, siglip_model])
+@pytest.mark.parametrize("without", ABLATIONS, ids=str)
+def test_the_shares_add_up_to_the_logit_and_each_is_its_branchs(build, without):
+    model, processor = build(without=without)
+    model.config.temperature, model.classifier.bias.data = 2.0, torch.tensor([0.3])
+    post, detect = posts()[0], FilmSarcPipeline(model, processor=processor, device="cpu")
+    found = explain(detect, post.text, post.image, post.attributes)
+    inputs = processor(post.text, post.image, post.attributes)
+    assert sum(found["shares"].values()) == pytest.approx(model(**inputs).logits[0, 1].item(), abs=1e-5)
+    assert (found["heat_map"] is None, found["coattention"] is None) == ("film" in without, "coattention" in without)
+    first, size = next(iter(model.config.view_sizes.items()))
+    model.classifier.weight.data[0, :size] = 0
+    assert found["logit"] - model(**inputs).logits[0, 1].item() == pytest.approx(found["shares"][first], abs=1e-5)
+
+
+@pytest.mark.parametrize("build", [tiny_model, siglip_model])
+def test_coattention_is_equation_3_by_word(build):
+    model, processor = build()
+    seen, detect = [], FilmSarcPipeline(model, processor=processor, device="cpu")
+    model.coattention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    found = explain(detect, "what a zzz🙄 day", posts()[0].image, ["sun", "wet road"])["coattention"]
+    assert (found["words"], found["attributes"]) == (["what", "a", "zzz🙄", "day"], ["sun", "wet road"])
+    affinity = torch.tanh(seen[0][0] @ model.coattention.weight @ seen[2][0].T)  # each side ends with [SEP]
+    assert found["values"][0][0] == pytest.approx(affinity[1, 1].item(), abs=1e-6)
+    assert found["values"][2][1] == pytest.approx(affinity[3:-2, 2:-1].max().item(), abs=1e-6)
+
+
+def test_the_command_draws_any_post_and_prints_the_same_numbers(cli, checkpoint, siglip_checkpoint, table, tmp_path):
+    image, figure = table.parent / "pictures/0.png", tmp_path / "new/why.png"
+    for text in ("$\\broken{ <b> 🙄 你好$ " + "lovely " * 300, ""):
+        result = cli("explain", checkpoint, "--text", text, "--image", image, "--output", figure, "--json")
+        assert json.loads(result.out) == explain(checkpoint, text, image) and Image.open(figure).width > 800
+        scored = cli("predict", checkpoint, "--text", text, "--image", image).rows[0]["probability"]
+        assert json.loads(result.out)["probability"] == pytest.approx(float(scored), abs=1e-5)
+    assert "agreement +0.00" in cli("explain", siglip_checkpoint, "--text", "lovely", "--output", figure).out
+    assert cli("explain", checkpoint, "--text", "a").refused("needs --image")
+    assert cli("explain", checkpoint, "--text", "a", "--image", "gone.png").refused("missing image")
+    assert cli("explain", checkpoint, "--text", "a", "--image", image, "--output", image).refused("must not replace")

@@ -1,0 +1,189 @@
+"""The parts that the `siglip` preset adds, on a small random SigLIP."""
+
+import json
+
+import pytest
+import torch
+import transformers as hf
+from helpers import (
+    ABLATIONS,
+    as_dicts,
+    encode,
+    posts,
+    siglip_flags,
+    siglip_model,
+    tiny_model,
+    tiny_siglip,
+    without_package,
+    write_table,
+)  # fmt: skip
+
+from modeling_filmsarc import FilmSarcModel, FilmSarcPipeline, FilmSarcTrainer
+from modeling_filmsarc.agreement import Agreement
+from modeling_filmsarc.checkpoints import load_checkpoint
+from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.images import open_image
+from modeling_filmsarc.nouns import NOUNS
+from modeling_filmsarc.pairs import read_pair
+from modeling_filmsarc.publishing.handler import EndpointHandler
+from modeling_filmsarc.training.arguments import parse_settings
+
+close = torch.testing.assert_close
+
+
+@torch.no_grad()
+def test_pixels_and_embeddings_are_siglips_own():
+    model, processor = siglip_model()
+    post = posts()[0]
+    batch = processor(text=f"@name {post.text}", images=post.image)
+    pixels = hf.SiglipImageProcessorPil(size={"height": 56, "width": 56})(open_image(post.image), return_tensors="pt")
+    close(batch["pixel_values"], pixels["pixel_values"])
+    ids = hf.AutoTokenizer.from_pretrained(tiny_siglip())(
+        post.text, padding="max_length", max_length=12, truncation=True
+    )
+    assert batch["agreement_ids"].tolist() == [ids["input_ids"]]
+
+    theirs = hf.SiglipModel.from_pretrained(tiny_siglip())(batch["agreement_ids"], batch["pixel_values"])
+    grid = model.feature_grid(batch["pixel_values"])
+    close(grid[0, :, 1, 2], theirs.vision_model_output.last_hidden_state[0, 1 * 7 + 2])
+    close(model.pooled_features(grid), theirs.image_embeds)
+    close(model.caption_features(batch["agreement_ids"]), theirs.text_model_output.pooler_output)
+
+
+def test_agreement_against_values_worked_out_by_hand():
+    agreement = Agreement(4)
+    pictures, texts = torch.eye(4)[[0, 1]] * 3, torch.eye(4)[[0, 1]] * 5
+    # Centred on (1/2, 1/2, 0, 0) and at unit length, each is (1, -1, 0, 0) / sqrt(2), or the opposite.
+    close(agreement(pictures, texts), torch.tensor([[1.0, 1, 0, 0, 4]] * 2))
+    close(agreement.eval()(pictures[:1], texts[1:]), torch.tensor([[-1.0, -1, 0, 0, -4]]))
+
+
+@torch.no_grad()
+def test_a_shared_encoder_reads_the_tokenizers_own_sentence_pair():
+    model, processor = siglip_model()
+    texts, attributes = ["a lovely day in town", "ugly"], ["sun", "storm cloud tree"]
+    batch = processor.encode_words(texts, attributes)
+    p, q, mask = read_pair(model.text_encoder, *(batch[name] for name in processor.model_input_names[:4]))
+    for row, (text, words) in enumerate(zip(texts, attributes, strict=True)):
+        pair = model.text_encoder(**processor.tokenizer(text, f" {words}", return_tensors="pt")).last_hidden_state[0]
+        close(torch.cat([p[row][batch["attention_mask"][row] == 1], q[row][mask[row] == 1]]), pair)
+
+
+@pytest.mark.parametrize("without", ABLATIONS, ids=str)
+def test_each_ablation_learns_everywhere_but_in_siglips_frozen_parts(without, tmp_path):
+    model, processor = siglip_model(without=without)
+    batch = encode(processor, as_dicts(6))
+    assert ("pixel_values" in batch) == ("agreement_ids" in batch) == ("film" not in without)
+    assert "word_ids" not in batch and not hasattr(model, "attribute_encoder")
+    model.train()(**batch)  # moves the running statistics, which must be saved too
+    before = model.eval()(**batch).logits
+    model.save_pretrained(tmp_path)
+    loaded = FilmSarcModel.from_pretrained(tmp_path)
+    close(loaded(**batch).logits, before)
+    assert tiny_siglip() not in (tmp_path / "config.json").read_text()
+    loaded.train()(**batch, labels=torch.tensor([0, 1] * 3)).loss.backward()
+    for name, weight in loaded.named_parameters():
+        assert (weight.grad is None) == name.startswith(("agreement_encoder", "vision_encoder.head")), name
+
+
+@torch.no_grad()
+def test_a_score_does_not_depend_on_the_batch_and_a_picture_is_optional(siglip_checkpoint):
+    model, processor = load_checkpoint(str(siglip_checkpoint))
+    rows = as_dicts(7)
+    rows[0]["text"], rows[1]["text"], rows[2]["attributes"] = "what a lovely day " * 900, "", ["a big fire"] * 200
+    rows[3]["attributes"] = rows[4]["attributes"] = rows[4]["image"] = rows[5]["image"] = None
+    alone = torch.cat([model(**encode(processor, [row])).logits for row in rows])
+    batch = encode(processor, rows)
+    batch["pixel_values"][4:6] = 1  # what stands in for a missing picture must not matter
+    close(model(**batch).logits, alone, atol=1e-4, rtol=0)
+    answers = FilmSarcPipeline(model, processor=processor, device="cpu")(rows, batch_size=7)
+    assert [answer["score"] for answer in answers] == pytest.approx(alone.softmax(1).amax(1).tolist(), abs=1e-4)
+    assert [len(answer["attributes"]) for answer in answers[3:6]] == [5, 0, 5]
+
+
+def test_training_hides_its_share_of_pictures_and_half_of_their_attributes():
+    model, processor = siglip_model(picture_dropout=0.4)
+    seen = {}
+    model.classifier.register_forward_pre_hook(lambda _, inputs: seen.update(fusion=inputs[0]))
+    model.coattention.register_forward_pre_hook(lambda _, inputs: seen.update(mask=inputs[3]))
+    model.train()(**encode(processor, as_dicts(40) * 10))
+    hidden, unnamed = ~seen["fusion"][:, :12].any(dim=1), seen["mask"].sum(dim=1) == 2
+    assert torch.equal(hidden, ~seen["fusion"][:, -33:].any(dim=1))
+    assert 130 < hidden.sum() < 190 and 55 < unnamed.sum() < 105 and hidden[unnamed].all()
+
+
+def test_only_a_checkpoint_that_was_trained_so_takes_a_post_without_a_picture(
+    cli, checkpoint, siglip_checkpoint, table
+):
+    assert cli("predict", checkpoint, "--text", "lovely").refused("needs --image")
+    alone = cli("predict", siglip_checkpoint, "--text", "lovely").rows[0]["probability"]
+    table.write_text("text,image\nlovely,\nlovely,gone.png\nlovely,pictures/0.png\n")
+    result = cli("predict", siglip_checkpoint, table)
+    assert result.status == 1 and "1 of 3 posts have no picture" in result.err
+    assert float(result.rows[0]["probability"]) == pytest.approx(float(alone), abs=1e-5)
+    assert result.rows[1]["error"].startswith("missing image") and result.rows[2]["probability"] != alone
+    table.write_text("text,photo\nlovely,pictures/0.png\n")
+    assert "--image_column" in cli("predict", siglip_checkpoint, table).err
+    assert EndpointHandler(str(siglip_checkpoint))({"inputs": {"text": "lovely"}})["attributes"] == []
+
+
+def test_training_never_takes_one_since_its_absence_could_tell_the_label(tmp_path):
+    model, processor = siglip_model()
+    for freeze in (False, True):
+        arguments = FilmSarcTrainer.arguments(str(tmp_path), eval_strategy="no", use_cpu=True)
+        rows = [{**row, "image": None} if row["label"] else row for row in as_dicts(8)]
+        trainer = FilmSarcTrainer(
+            model, arguments, processing_class=processor, train_dataset=rows, freeze_vision=freeze
+        )
+        with pytest.raises(InputError, match="blank image"):
+            trainer.train()
+
+
+def test_without_attributes_siglips_own_nouns_name_the_pictures(cli, tmp_path):
+    table = write_table(tmp_path / "posts.csv", 40, ("text", "image", "label"))
+    result = cli("train", "--dataset", table, *siglip_flags(), "--min_steps", 5, "--output_dir", tmp_path / "run")
+    assert result.status == 0 and "takes 5 epochs" in result.err
+    assert json.loads((tmp_path / "run/test_results.json").read_text())["epochs"] == 5
+    model, processor = load_checkpoint(str(tmp_path / "run"))
+    assert model.config.tagger_words == list(NOUNS) and len(set(NOUNS)) == len(NOUNS)
+    batch = processor(text="a photo of storm", images=posts()[0].image)
+    theirs = hf.SiglipModel.from_pretrained(tiny_siglip())(batch["agreement_ids"], batch["pixel_values"])
+    close(model.tagger.weight[NOUNS.index("storm")], theirs.text_embeds[0])
+
+
+@pytest.mark.parametrize("build", [siglip_model, tiny_model])
+def test_only_the_last_vision_layers_are_tuned_on_request(build, tmp_path):
+    model, processor = build()
+    before = {name: weight.clone() for name, weight in model.vision_encoder.named_parameters()}
+    arguments = FilmSarcTrainer.arguments(str(tmp_path), eval_strategy="no", save_strategy="no", max_steps=3)
+    options = {"tune_vision_layers": 1, "vision_learning_rate": 1e-3}
+    FilmSarcTrainer(model, arguments, processing_class=processor, train_dataset=as_dicts(8), **options).train()
+    moved = [name for name, weight in model.vision_encoder.named_parameters() if not weight.cpu().equal(before[name])]
+    assert moved and all(name.startswith(("encoder.layers.1.", "encoder.stages.1.")) for name in moved)
+
+
+def test_the_preset_is_the_default_and_yields_to_flags(table, checkpoint, siglip_checkpoint):
+    def settings(*flags):
+        return parse_settings([str(flag) for flag in flags]).values
+
+    presets = {"demo": "tiny", "mmsd": "paper", "mmsd2": "siglip", table: "siglip", "owner/name": "siglip"}
+    assert {name: settings("--dataset", name)["preset"] for name in presets} == presets
+    assert settings("--dataset", table, "--model_name_or_path", checkpoint)["preset"] == "paper"
+    assert settings("--dataset", "mmsd", "--model_name_or_path", siglip_checkpoint)["preset"] == "siglip"
+    given = settings("--dataset", table, "--attribute_layers", 1, "--tune_vision_layers", 2, "--num_train_epochs", 1)
+    assert not (given["shared_encoder"] or given["freeze_vision"] or given["min_steps"])
+    with pytest.raises(InputError, match="rule each other out"):
+        settings("--freeze_vision", "--tune_vision_layers", 2)
+
+
+def test_it_is_published_and_scores_without_this_package(cli, siglip_checkpoint, table, tmp_path):
+    assert cli("push", siglip_checkpoint, "owner/name", "--dry_run", tmp_path / "staged").status == 0
+    script = """
+from transformers import pipeline
+detect = pipeline("sarcasm-detection", model=sys.argv[1], trust_remote_code=True, device="cpu")
+print(json.dumps(detect([{"text": "lovely", "image": sys.argv[2]}, {"text": "an ugly day"}], batch_size=2)))
+"""
+    image = table.parent / "pictures/0.png"
+    model, processor = load_checkpoint(str(siglip_checkpoint))
+    expected = model(**processor(["lovely", "an ugly day"], [image, None])).logits.softmax(1).amax(1).tolist()
+    assert [one["score"] for one in without_package(script, tmp_path / "staged", image)] == pytest.approx(expected)

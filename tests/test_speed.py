@@ -1,0 +1,119 @@
+"""Each fast path against the plain one."""
+
+import json
+import runpy
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, as_dicts, encode, read_rows, run, siglip_model, tiny_model, write_rows
+
+from modeling_filmsarc import FilmSarcTrainer
+from modeling_filmsarc.analysis.inference import fold_batch_norms
+from modeling_filmsarc.checkpoints import load_checkpoint
+
+close = torch.testing.assert_close
+
+
+def probabilities(result):
+    assert result.status == 0, result.err
+    return [float(row["probability"]) for row in result.rows]
+
+
+@pytest.fixture
+def awkward_table(table):
+    rows = read_rows(table)
+    rows[0]["text"], rows[1]["text"], rows[2]["attributes"] = "a lovely day " * 200, "🙄", "a big fire, " * 99
+    return write_rows(table, [{**row, "attributes": ""} if index % 3 == 0 else row for index, row in enumerate(rows)])
+
+
+def test_the_benchmarks_baseline_is_the_same_model(checkpoint):
+    model, processor = load_checkpoint(str(checkpoint))
+    batch = encode(processor, as_dicts(11))
+    ours = model(**batch).logits[:, 1] * model.config.temperature
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    gradients = torch.autograd.grad(ours.sum(), weights)
+    plain = runpy.run_path(str(ROOT / "benchmarks/baseline.py"))["Baseline"](model)(batch)
+    close(plain, ours, atol=1e-4, rtol=0)
+    close(torch.autograd.grad(plain.sum(), weights), gradients, atol=2e-3, rtol=1e-3)
+
+
+def test_folding_batch_norms_for_good_changes_no_score(checkpoint):
+    model, processor = load_checkpoint(str(checkpoint))
+    batch = encode(processor, as_dicts(5))
+    before = model(**batch).logits
+    fold_batch_norms(model)
+    assert not any(isinstance(part, torch.nn.BatchNorm2d) for part in model.vision_encoder.modules())
+    close(model(**batch).logits, before, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
+def test_bfloat16_scores_are_close(cli, request, name, awkward_table):
+    folder = request.getfixturevalue(name)
+    plain, fast = (probabilities(cli("predict", folder, awkward_table, *flag)) for flag in ((), ("--bf16",)))
+    assert fast != plain and fast == pytest.approx(plain, abs=0.05)
+
+
+@pytest.mark.parametrize("build", [tiny_model, siglip_model])
+def test_training_only_the_used_rows_gives_the_weights_of_training_them_all(build, tmp_path):
+    def trained(**options):
+        model, processor = build()
+        settings = {"eval_strategy": "no", "max_steps": 3, "learning_rate": 1e-3, "weight_decay": 0, "bf16": False}
+        arguments = FilmSarcTrainer.arguments(str(tmp_path), use_cpu=True, **settings)
+        trainer = FilmSarcTrainer(model, arguments, processing_class=processor, train_dataset=as_dicts(6))
+        if options:
+            trainer.create_optimizer()  # an optimizer that is there already holds the whole tables
+        trainer.train()
+        return trainer, sum(weight.numel() for group in trainer.optimizer.param_groups for weight in group["params"])
+
+    (fast, fewer), (plain, more) = trained(), trained(whole=True)
+    assert fewer < more
+    # A key's bias has no gradient but rounding noise, which Adam scales up.
+    ours, theirs = ({k: v for k, v in one.model.state_dict().items() if "key.bias" not in k} for one in (fast, plain))
+    close(ours, theirs, atol=1e-4, rtol=0)
+    table = fast.model.text_encoder.get_input_embeddings().weight
+    before = table.clone()
+    fast.train()
+    assert table.requires_grad and not table.equal(before)
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
+def test_onnx_gives_the_same_probabilities_at_any_batch_size(cli, request, name, awkward_table, tmp_path):
+    folder, target = request.getfixturevalue(name), tmp_path / "onnx"
+    assert cli("export", folder, "--output_dir", target).status == 0
+    plain = probabilities(cli("predict", folder, awkward_table))
+    for size in (1, 7):
+        assert probabilities(cli("predict", target, awkward_table, "--batch_size", size)) == pytest.approx(
+            plain, abs=1e-4
+        )
+    assert not any(str(ROOT).encode() in path.read_bytes() for path in target.iterdir() if path.is_file())
+    assert cli("export", folder, "--output_dir", target).refused("not an empty folder")
+    assert cli("push", target, "owner/name", "--dry_run", tmp_path / "staged").refused("ONNX export")
+    if name == "siglip_checkpoint":
+        alone = [probabilities(cli("predict", one, "--text", "")) for one in (folder, target)]
+        assert alone[0] == pytest.approx(alone[1], abs=1e-4)
+    (target / "model.onnx").write_text("cut short")
+    assert cli("predict", target, awkward_table).refused("Cannot open")
+
+
+def test_int8_keeps_the_verdicts(cli, checkpoint, table, tmp_path):
+    import onnx
+
+    target = tmp_path / "int8"
+    assert cli("export", checkpoint, "--calibration", table).refused("--int8")
+    assert cli("export", checkpoint, "--int8", "--calibration", table, "--output_dir", target).status == 0
+    graph = onnx.load(target / "model.onnx").graph
+    loop = next(node for node in graph.node if node.op_type == "Scan")
+    assert {"MatMulNBits", "QuantizeLinear"} <= {node.op_type for node in graph.node}
+    assert "MatMulNBits" in {node.op_type for node in onnx.helper.get_node_attr_value(loop, "body").node}
+    plain = probabilities(cli("predict", checkpoint, table))
+    assert probabilities(cli("predict", target, table)) == pytest.approx(plain, abs=0.05)
+    assert json.loads(cli("evaluate", target, "--dataset", "demo", "--json").out)["accuracy"] > 0.95
+
+
+def test_the_benchmark_runs_with_no_download_and_prints_only_json(hub):
+    results = json.loads(run(sys.executable, ROOT / "benchmarks/speed.py", "--small", "--rounds", 1, "--json"))
+    assert {"train", "train_frozen", "predict_batch", "predict_one"} == set(results["speedup"])
+    seconds = results["seconds"]
+    assert results["speedup"]["train"] == pytest.approx(seconds["baseline"]["train"] / seconds["ours"]["train"], 0.05)
+    assert results["inputs"] == "made up" and not hub.requests
