@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -56,12 +56,13 @@ def encode(processor, rows, **options):
     return processor(*([row.get(key) for row in rows] for key in ("text", "image", "attributes")), **options)
 
 
-def tiny_model(**flags):
+def tiny_model(given_attributes=True, **flags):
     """An untrained model in eval mode, and its processor."""
     torch.manual_seed(0)
     sizes = {"word_size": 6, "gru_size": 10, "film_channels": 8, "film_head_channels": 8, "film_output_size": 12}
     backbones = {"text_model": "tiny", "vision_model": "tiny", "word_vectors": "none", "image_size": 56}
-    model, processor = assemble(ModelArguments(**{**sizes, **backbones, **flags}), posts())
+    rows = posts() if given_attributes else [replace(post, attributes=[]) for post in posts()]
+    model, processor = assemble(ModelArguments(**{**sizes, **backbones, **flags}), rows)
     return model.eval(), processor
 
 

@@ -164,9 +164,9 @@ def test_in_the_demo_no_caption_or_scene_tells_alone_and_boxes_hold_the_object()
         assert not any(balance.values())
     assert not {p.image for p in posts if p.split == "test"} & {p.image for p in posts if p.split == "train"}
     for post in [post for post in posts if "gift" in post.attributes][:20]:
-        image, blue = Image.open(io.BytesIO(post.image)), (0x1F, 0x5F, 0xE0)
+        image, wrapping = Image.open(io.BytesIO(post.image)), (0xFF, 0xFB, 0xE6)
         inside, everywhere = ({colour: n for n, colour in part.getcolors()} for part in (image.crop(post.box), image))
-        assert inside[blue] == everywhere[blue] > 300
+        assert inside[wrapping] == everywhere[wrapping] > 300
 
 
 def test_one_table_gets_a_seeded_stratified_split_that_keeps_reposts_together(tmp_path):

@@ -4,6 +4,7 @@ import json
 import pytest
 from helpers import plain_picture, posts
 
+from modeling_filmsarc.data.scenes import HEIGHT, WIDTH
 from modeling_filmsarc.publishing import handler
 from modeling_filmsarc.publishing.handler import EndpointHandler
 
@@ -69,7 +70,7 @@ def test_a_bad_request_says_why(endpoint, request_, message):
         endpoint(request_)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("CHARACTERS", len(POST["image"])), ("PIXELS", 128 * 128)])
+@pytest.mark.parametrize(("limit", "value"), [("CHARACTERS", len(POST["image"])), ("PIXELS", WIDTH * HEIGHT)])
 def test_the_limits_on_a_whole_request(endpoint, monkeypatch, limit, value):
     monkeypatch.setattr(handler, f"MAX_REQUEST_{limit}", value)
     assert len(endpoint({"inputs": [POST]})) == 1

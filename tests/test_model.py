@@ -37,7 +37,7 @@ def resnet_with_classifier(tmp_path_factory):
 
 @pytest.mark.parametrize("without", ABLATIONS, ids=str)
 def test_each_ablation_has_only_its_own_weights_and_all_of_them_learn(without, resnet_with_classifier, tmp_path):
-    model, processor = tiny_model(without=without, vision_model=resnet_with_classifier)
+    model, processor = tiny_model(given_attributes=False, without=without, vision_model=resnet_with_classifier)
     expected = {"classifier"}.union(*(parts for name, parts in PARTS.items() if name not in without))
     expected |= set() if {"cls", "coattention"} <= set(without) else {"text_encoder"}
     assert {name.split(".")[0] for name, _ in model.named_parameters()} == expected
@@ -115,7 +115,7 @@ def test_a_training_batch_of_one_row_works_and_the_trunks_statistics_stay():
 
 @torch.no_grad()
 def test_the_tagger_starts_as_the_resnets_classifier_and_spells_as_the_processor_does(resnet_with_classifier):
-    model, processor = tiny_model(vision_model=resnet_with_classifier)
+    model, processor = tiny_model(given_attributes=False, vision_model=resnet_with_classifier)
     assert model.config.tagger_words[:4] == ["tabby cat", "sun", "tree", "fire engine"]
     rows = [{"text": row["text"], "image": row["image"]} for row in as_dicts(3)]
     batch = encode(processor, rows)

@@ -62,6 +62,7 @@ processor = AutoProcessor.from_pretrained("me/model", trust_remote_code=True)
 score = model(**processor(text=row["text"], images=row["image"])).logits.softmax(1).max().item()
 pages = []
 gradio.Blocks.launch = lambda page, **_: pages.append(page)
+sys.path.insert(0, "space")  # as `python app.py` does
 runpy.run_path(snapshot_download("me/page", repo_type="space", local_dir="space") + "/app.py", run_name="__main__")
 check = next(one.fn for one in pages[0].fns.values() if one.api_name == "check")
 print(json.dumps([detect(post), row["id"], score, check(post["image"], post["text"], "")[1]]))

@@ -58,6 +58,27 @@ def test_agreement_against_values_worked_out_by_hand():
     close(agreement.eval()(pictures[:1], texts[1:]), torch.tensor([[-1.0, -1, 0, 0, -4]]))
 
 
+@pytest.mark.parametrize(("freeze", "agreeing"), [(True, 0), (False, 1)])
+def test_a_new_model_starts_as_a_classifier_of_the_cosine_whichever_way_it_points(freeze, agreeing, tmp_path):
+    model, processor = siglip_model()
+    rows = as_dicts(40)
+    with torch.no_grad():
+        batch = encode(processor, rows)
+        pair = model.pooled_features(model.feature_grid(batch["pixel_values"]))
+        cosines = Agreement(32)(pair, model.caption_features(batch["agreement_ids"]))[:, -1]
+    labels = ((cosines > cosines.mean()) == agreeing).long()
+    rows = [{**row, "label": label} for row, label in zip(rows, labels.tolist(), strict=True)]
+
+    def train(rows):
+        steps = {"max_steps": 1, "warmup_steps": 1, "bf16": False}  # the only step has a rate of 0
+        arguments = FilmSarcTrainer.arguments(str(tmp_path), eval_strategy="no", save_strategy="no", **steps)
+        FilmSarcTrainer(model, arguments, processing_class=processor, train_dataset=rows, freeze_vision=freeze).train()
+        return (model.cpu().eval()(**batch).logits.argmax(dim=1) == labels).float().mean()
+
+    assert train(rows) >= 0.85
+    assert train([{**row, "label": 1 - row["label"]} for row in rows]) >= 0.85, "a trained model must not start anew"
+
+
 @torch.no_grad()
 def test_a_shared_encoder_reads_the_tokenizers_own_sentence_pair():
     model, processor = siglip_model()

@@ -23,7 +23,7 @@ def test_the_demo_learns_and_leaves_a_whole_checkpoint(checkpoint, results):
     assert results["test_accuracy"] >= 0.95 and results["test_tagged_accuracy"] >= 0.95
     assert results["test_tagger_precision"] > 0.8
     assert {f"test_{name}" for name in ("f1", "precision", "recall", "macro_f1", "auc")} < results.keys()
-    assert {path.suffix for path in checkpoint.iterdir()} == {".json", ".py", ".safetensors"}
+    assert {path.suffix for path in checkpoint.iterdir()} == {".json", ".jsonl", ".py", ".safetensors"}
 
 
 @pytest.mark.parametrize(

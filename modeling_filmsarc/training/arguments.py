@@ -87,10 +87,10 @@ def parse_settings(argv: list[str]) -> Settings:
 
 def settings_from(given: dict[str, Any]) -> Settings:
     dataset = given.get("dataset", "demo")
-    preset = given.get("preset") or default_preset(dataset, given.get("model_name_or_path"))
     fixed = [f"--{one.name}" for one in fields(ModelArguments) if one.name in given.keys() - {"text_cleaning"}]
     if fixed and "model_name_or_path" in given:
         raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
+    preset = given.get("preset") or default_preset(dataset, given.get("model_name_or_path"))
     values = {
         **{name: value for kind in _OURS for name, value in vars(kind()).items()},
         **training_defaults(given),

@@ -1,5 +1,6 @@
 """The Trainer: the paper's optimizer groups, batches of raw posts, and what is fitted after training."""
 
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from .metrics import finite_logits, measure_logits
 from .recipe import Recipe, training_defaults
 from .tagger_fit import fit_head, precision
 from .used_rows import used_rows_only, used_tokens
+from .warm_start import MAX_POSTS, start_from_cosine
 
 # The optimizer group of each of the model's parts.
 GROUPS = {
@@ -109,6 +111,8 @@ class FilmSarcTrainer(Trainer):
             self._fit_tagger(given)  # posts without attributes need words from the first step on
         elif fits:
             self.model.drop_tagger()  # or the checkpoints on the way would tag with words that training never used
+        if self.model.config.has_agreement and not self.model.agreement.batches:
+            self._warm_start()
         with self._training_used_rows(given):
             result = super().train(*args, **kwargs)
         if fits:
@@ -203,7 +207,6 @@ class FilmSarcTrainer(Trainer):
         head = fit_head(*self._tagger_rows(self.train_dataset, given), self.model.config.tagger_top_k)
         self.model.set_tagger(*head, self.processing_class)
 
-    @torch.no_grad()
     def _tagger_rows(self, posts: Any, given: Sequence[list[str]]) -> tuple[Tensor, list[list[str]]]:
         """The pooled features and the attributes of each distinct picture that has some."""
         rows = {}
@@ -212,14 +215,29 @@ class FilmSarcTrainer(Trainer):
             if words:
                 rows[source if isinstance(source, str | bytes) else id(source)] = ({"text": "", "image": source}, words)
         pictures, attributes = zip(*rows.values(), strict=True)
-        features = []
-        batches = self.get_test_dataloader(list(pictures))  # type: ignore[arg-type]
-        for batch in tqdm(batches, "Tagger", leave=False, disable=self.args.disable_tqdm or not self.args.should_log):
+        return self._embeddings(list(pictures), "Tagger")[0], list(attributes)
+
+    def _warm_start(self) -> None:
+        posts = undecoded(self.train_dataset)
+        rows = [
+            posts[row] for row in random.Random(self._data_seed).sample(range(len(posts)), min(len(posts), MAX_POSTS))
+        ]
+        pictures, captions = self._embeddings(rows, "Agreement", captions=True)
+        labels = torch.tensor([row["label"] for row in rows]).long()
+        start_from_cosine(self.model, *(one.to(self.model.device) for one in (pictures, captions, labels)))
+
+    @torch.no_grad()
+    def _embeddings(self, posts: Any, title: str, captions: bool = False) -> list[Tensor]:
+        """The posts' pooled pictures and, on request, SigLIP's embeddings of their texts."""
+        found, quiet = [], self.args.disable_tqdm or not self.args.should_log
+        for batch in tqdm(self.get_test_dataloader(posts), title, leave=False, disable=quiet):
             with self.accelerator.autocast():
                 inputs: Any = self._prepare_inputs(batch)
-                if "frozen" in inputs:
-                    pooled = inputs["frozen"]["pooled"]
-                else:
-                    pooled = self.model.pooled_features(self.model.feature_grid(inputs["pixel_values"]))
-            features.append(self.accelerator.gather_for_metrics(pooled).cpu())
-        return torch.cat(features), list(attributes)
+                known = inputs.get("frozen", {})
+                if not known:
+                    known["pooled"] = self.model.pooled_features(self.model.feature_grid(inputs["pixel_values"]))
+                if captions and "caption" not in known:
+                    known["caption"] = self.model.caption_features(inputs["agreement_ids"])
+            names = ("pooled", "caption") if captions else ("pooled",)
+            found.append([self.accelerator.gather_for_metrics(known[name]).cpu() for name in names])
+        return [torch.cat(parts) for parts in zip(*found, strict=True)]
