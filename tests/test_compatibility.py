@@ -9,37 +9,47 @@ from helpers import without_package
 import modeling_filmsarc
 from modeling_filmsarc import FilmSarcPipeline, load_posts
 from modeling_filmsarc.checkpoints import load_checkpoint
+from modeling_filmsarc.configuration_filmsarc import FORMAT_VERSION
 
-FIXTURE = Path(__file__).parent / "fixtures/format_1"
-POSTS = json.loads((FIXTURE / "scores.json").read_bytes())
+FIXTURES = Path(__file__).parent / "fixtures"
+each_format = pytest.mark.parametrize(
+    "fixture", [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)], ids=lambda path: path.name
+)
 
 
+def stored_posts(fixture):
+    posts = json.loads((fixture / "scores.json").read_bytes())
+    return [{**post, "image": post["image"] and fixture / post["image"]} for post in posts]
+
+
+@each_format
 @pytest.mark.parametrize("cleaning", ["benchmark", "light", "leaky"])
-def test_todays_code_gives_the_stored_scores(cleaning):
-    model, processor = load_checkpoint(str(FIXTURE / "checkpoint"))
+def test_todays_code_gives_the_stored_scores(fixture, cleaning):
+    model, processor = load_checkpoint(str(fixture / "checkpoint"))
     assert processor.text_cleaning == "benchmark"
     processor.text_cleaning = cleaning
     detect = FilmSarcPipeline(model, processor=processor, device="cpu")
-    for post in POSTS:
-        image = FIXTURE / post["image"]
-        logits = model(**processor(text=post["text"], images=image, attributes=post.get("attributes"))).logits
+    for post in stored_posts(fixture):
+        logits = model(**processor(text=post["text"], images=post["image"], attributes=post.get("attributes"))).logits
         assert logits[0].tolist() == pytest.approx([0, post["logits"][cleaning]], abs=1e-4)
-        assert detect({**post, "image": image})["attributes"] == post["words"]
+        assert detect(post)["attributes"] == post["words"]
 
 
-def test_the_code_inside_the_checkpoint_still_runs_on_todays_libraries():
+@each_format
+def test_the_code_inside_the_checkpoint_still_runs_on_todays_libraries(fixture):
     script = """
 from transformers import AutoModel, AutoProcessor
 folder, text, image = sys.argv[1:]
 model, processor = (kind.from_pretrained(folder, trust_remote_code=True) for kind in (AutoModel, AutoProcessor))
 print(model(**processor(text=text, images=image)).logits[0, 1].item())
 """
-    logit = without_package(script, FIXTURE / "checkpoint", POSTS[0]["text"], FIXTURE / POSTS[0]["image"])
-    assert logit == pytest.approx(POSTS[0]["logits"]["benchmark"], abs=1e-4)
+    post = stored_posts(fixture)[0]
+    logit = without_package(script, fixture / "checkpoint", post["text"], post["image"])
+    assert logit == pytest.approx(post["logits"]["benchmark"], abs=1e-4)
 
 
 def test_an_exported_dataset_opens_whole():
-    splits = load_posts(FIXTURE / "dataset")
+    splits = load_posts(FIXTURES / "format_1/dataset")
     assert splits.num_rows == {"train": 2, "validation": 1, "test": 1}
     row = splits["test"][0]
     assert row.pop("image").size == (60, 40)
@@ -53,4 +63,4 @@ def test_an_exported_dataset_opens_whole():
 
 def test_the_exported_names_stay():
     classes = {f"FilmSarc{name}" for name in ("Config", "Model", "Processor", "Pipeline", "Trainer")}
-    assert {*classes, "load_posts"} <= set(modeling_filmsarc.__all__) <= set(dir(modeling_filmsarc))
+    assert {*classes, "load_posts", "explain"} <= set(modeling_filmsarc.__all__) <= set(dir(modeling_filmsarc))
