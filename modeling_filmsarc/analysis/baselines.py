@@ -160,6 +160,6 @@ def build_baseline(name: str, flags: ModelArguments, posts: list[Post]) -> tuple
     for word, vector in vectors.items():
         weights[processor.word_index[word]] = vector
     embedding = nn.Embedding.from_pretrained(weights, freeze=False, padding_idx=0)
-    return {"cnn": TextCnn, "miarn": Miarn}[name](
-        FilmSarcConfig(without=flags.without, word_size=size), embedding
-    ), processor
+    config = FilmSarcConfig(without=flags.without, word_size=size)
+    config.text_config.pad_token_id = blank.pad_token_id  # or the Trainer warns that they differ
+    return {"cnn": TextCnn, "miarn": Miarn}[name](config, embedding), processor
