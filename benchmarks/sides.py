@@ -26,7 +26,7 @@ from modeling_filmsarc.analysis.scoring import Scorer, usable_device
 from modeling_filmsarc.checkpoints import load_checkpoint
 from modeling_filmsarc.data.post import Post
 from modeling_filmsarc.training.batches import Collator
-from modeling_filmsarc.training.hardware import keep_freed_memory, native_bfloat16
+from modeling_filmsarc.training.hardware import native_bfloat16, prepare_cpu_training
 
 BATCH = 32
 FROZEN_POSTS = 20 * BATCH  # enough for every timed step, and quickly cached
@@ -95,7 +95,7 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
         datasets.config.HF_DATASETS_CACHE = Path(folder)
         arguments = FilmSarcTrainer.arguments(folder, eval_strategy="no", save_strategy="no", disable_tqdm=True)
         if arguments.use_cpu:
-            keep_freed_memory()
+            prepare_cpu_training()
         rows = [vars(post) for post in workload.posts[: FROZEN_POSTS if freeze_vision else None]]
         options: dict[str, Any] = {"train_dataset": rows, "freeze_vision": freeze_vision, "callbacks": [Pace()]}
         FilmSarcTrainer(model, arguments, processing_class=processor, **options).train()

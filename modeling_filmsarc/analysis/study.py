@@ -18,7 +18,7 @@ from ..flags import Parser
 from ..training import run_folder
 from ..training.arguments import Settings, given_flags, settings_from
 from ..training.assemble import assemble
-from ..training.hardware import keep_freed_memory, release_freed_memory
+from ..training.hardware import prepare_cpu_training, release_freed_memory
 from ..training.run import train
 from .baselines import build_baseline
 from .grid import NAMED, Row, load_grid, slug
@@ -97,7 +97,7 @@ def _is_finished(row: Row, settings: Settings) -> bool:
 
 def _run(row: Row, settings: Settings) -> None:
     if settings.training.use_cpu:
-        keep_freed_memory()
+        prepare_cpu_training()
     with redirect_stdout(sys.stderr):
         train(settings, partial(build_baseline, row.baseline) if row.baseline else assemble, [_StepTimer()])
     gc.collect()

@@ -1,11 +1,13 @@
 """What this machine computes quickly."""
 
 import ctypes
+import os
 import platform
 
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+KERNELS = 256  # a training step of the paper's model runs about 180
 
 
 def has_accelerator() -> bool:
@@ -30,6 +32,17 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def prepare_cpu_training() -> None:
+    """Keep freed memory, and few compiled kernels. It must come before the process's first product.
+
+    Each new batch shape compiles kernels, of which torch keeps a thousand in each of two caches. They lie scattered
+    between the freed blocks and keep those from being reused, which doubles the peak memory of an epoch.
+    """
+    keep_freed_memory()
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, str(KERNELS))
 
 
 def release_freed_memory() -> None:

@@ -28,7 +28,7 @@ from .arguments import MAX_EPOCHS, ModelArguments, Settings, parse_settings
 from .assemble import assemble, check_backbones
 from .batches import column, undecoded
 from .calibration import sigmoid
-from .hardware import keep_freed_memory
+from .hardware import prepare_cpu_training
 from .metrics import describe, finite_logits, measure_logits
 from .trainer import FilmSarcTrainer
 
@@ -40,7 +40,7 @@ Builder = Callable[[ModelArguments, list[Post]], tuple[Any, Any]]
 def main(argv: list[str]) -> int:
     settings = parse_settings(argv)
     if settings.training.use_cpu:
-        keep_freed_memory()
+        prepare_cpu_training()
     train(settings)
     return 0
 

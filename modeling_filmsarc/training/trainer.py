@@ -35,6 +35,7 @@ GROUPS = {
     "coattention": "head",
     "classifier": "head",
 }
+RELEASE_STEPS = 40  # how often the freed blocks that no step has reused are handed back
 
 
 class FilmSarcTrainer(Trainer):
@@ -153,6 +154,11 @@ class FilmSarcTrainer(Trainer):
             self.optimizer = kind(groups, **settings)
         return self.optimizer
 
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        if self.args.use_cpu and self.state.global_step % RELEASE_STEPS == 0:
+            release_freed_memory()
+        return super().training_step(*args, **kwargs)
+
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
@@ -165,6 +171,7 @@ class FilmSarcTrainer(Trainer):
         return (loss, outputs) if return_outputs else loss
 
     def _get_dataloader(self, dataset: Any, *args: Any, is_training: bool = False, **kwargs: Any) -> DataLoader[Any]:
+        release_freed_memory()  # another kind of pass needs blocks of other sizes
         dataset, drop_last = undecoded(dataset), self.args.dataloader_drop_last
         if cache := getattr(self.data_collator, "cache", None):
             quiet = self.args.disable_tqdm or not self.args.should_log
