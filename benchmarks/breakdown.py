@@ -1,7 +1,8 @@
 """Where the `paper` model's time goes on a CPU, and how far that is from the arithmetic floor.
 
 It profiles the work that `speed.py` times, and takes its posts from the same place. The floor is the count of
-multiplications and additions, at the rate of this machine's best large product in bfloat16.
+multiplications and additions, at the rate of this machine's best large product: in bfloat16 if that is
+native, else in float32.
 """
 
 import argparse
@@ -22,6 +23,8 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 from workload import prepare
+
+from modeling_filmsarc.training.hardware import native_bfloat16
 
 WARM_UP = 2
 REPEATS = {"train": 6, "predict_batch": 6, "predict_one": 32}
@@ -52,9 +55,9 @@ class Watch:
         return self.seconds
 
 
-def best_rate() -> float:
+def best_rate(dtype: torch.dtype) -> float:
     """Operations a second."""
-    matrix = torch.randn(4096, 4096).bfloat16()
+    matrix = torch.randn(4096, 4096).to(dtype)
     return 2 * 4096**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8))
 
 
@@ -62,8 +65,9 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     transformers.logging.disable_progress_bar()
     data = Path(os.environ["FILMSARC_DATA"]).resolve() if os.environ.get("FILMSARC_DATA") else None
-    rate = best_rate()
-    print(f"bfloat16: {rate / 1e9:.0f} GFLOP/s")
+    dtype = torch.bfloat16 if native_bfloat16(use_cpu=True) else torch.float32
+    rate = best_rate(dtype)
+    print(f"{dtype}: {rate / 1e9:.0f} GFLOP/s")
     with tempfile.TemporaryDirectory() as folder:
         workload = prepare(Path(folder), data)
         for task, repeats in reversed(REPEATS.items()):
