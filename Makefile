@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/python train_hf.py --dataset demo --output_dir runs/demo --overwrite_output_dir
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

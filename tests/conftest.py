@@ -36,6 +36,10 @@ def pytest_sessionstart():
     datasets.config.USE_PARQUET_EXPORT = False  # it would ask another host than the stand-in
 
 
+def pytest_configure_node(node):
+    node.workerinput["outside"] = OUTSIDE  # a parallel worker starts with the environment already changed
+
+
 def pytest_unconfigure():
     shutil.rmtree(HOME, ignore_errors=True)
 
@@ -62,9 +66,9 @@ def real_data():
 
 
 @pytest.fixture
-def outside_environment():
+def outside_environment(pytestconfig):
     """For a process that downloads pretrained models from the real Hub."""
-    return OUTSIDE
+    return getattr(pytestconfig, "workerinput", {}).get("outside", OUTSIDE)
 
 
 @pytest.fixture
