@@ -1,4 +1,4 @@
-"""Loading the pretrained parts that a new model starts from. Opening a checkpoint never comes here."""
+"""Loading the pretrained parts that a new model starts from. Opening a checkpoint loads none of them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,7 +76,7 @@ def load_agreement_config(name: str) -> Any:
 
 def load_agreement_vocabulary(name: str) -> str:
     """SigLIP's tokenizer as JSON, set to the fixed length that its text tower was trained on."""
-    with _quiet():
+    with quiet():
         tokenizer = TokenizersBackend.from_pretrained(name)
     backend, length = tokenizer.backend_tokenizer, load_agreement_config(name).max_position_embeddings
     backend.enable_truncation(length)
@@ -86,7 +86,7 @@ def load_agreement_vocabulary(name: str) -> str:
 
 def copy_weights(name: str, target: PreTrainedModel) -> None:
     """Fill `target` from the pretrained model `name`, which may have more layers."""
-    with _quiet():
+    with quiet():
         loaded: Any = type(target).from_pretrained(name, config=target.config, output_loading_info=True)
     source, report = loaded
     wanted = target.state_dict().keys()
@@ -105,7 +105,7 @@ def image_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
     """The class names, weight and bias of a ResNet's own classifier, or of SigLIP's embeddings of everyday nouns."""
     if _config(name).model_type == "siglip":
         return _noun_classifier(name)
-    with _quiet():
+    with quiet():
         model: Any = ResNetForImageClassification.from_pretrained(name)
     names = [model.config.id2label[index].split(",")[0].lower() for index in range(model.config.num_labels)]
     return names, model.classifier[1].weight.detach(), model.classifier[1].bias.detach()
@@ -113,7 +113,7 @@ def image_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
 
 @torch.no_grad()
 def _noun_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
-    with _quiet():
+    with quiet():
         tower = SiglipTextModel.from_pretrained(name, config=load_agreement_config(name))
     prompts = Tokenizer.from_str(load_agreement_vocabulary(name)).encode_batch([f"a photo of {one}" for one in NOUNS])
     batches = torch.tensor([prompt.ids for prompt in prompts]).split(32)
@@ -122,7 +122,7 @@ def _noun_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
 
 
 def _config(name: str) -> Any:
-    with _quiet():
+    with quiet():
         return _portable(AutoConfig.from_pretrained(name, trust_remote_code=False))
 
 
@@ -133,7 +133,7 @@ def _portable(config: Any) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Parts are left out on purpose, so transformers' reports on unused weights and tokens are noise."""
     level = logging.get_verbosity()
     logging.set_verbosity_error()

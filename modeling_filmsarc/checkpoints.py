@@ -6,6 +6,7 @@ from typing import Any
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
+from .backbones import quiet
 from .configuration_filmsarc import FilmSarcConfig
 from .errors import InputError, first_line
 from .modeling_filmsarc import FilmSarcModel
@@ -37,7 +38,8 @@ def load_config(name: str) -> FilmSarcConfig:
         raise InputError(f"Cannot open the checkpoint {name}: {first_line(error)}") from None
     if values.get("model_type") != FilmSarcConfig.model_type:
         raise InputError(f"{name} is not a filmsarc checkpoint: its model type is {values.get('model_type')}.")
-    return FilmSarcConfig.from_dict(values)
+    with quiet():  # transformers warns about SigLIP's default token ids, which no checkpoint uses
+        return FilmSarcConfig.from_dict(values)
 
 
 def is_onnx(name: str) -> bool:

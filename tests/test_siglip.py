@@ -1,6 +1,7 @@
 """The parts that the `siglip` preset adds, on a small random SigLIP."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from helpers import (
     as_dicts,
     encode,
     posts,
+    run,
     siglip_flags,
     siglip_model,
     tiny_model,
@@ -208,3 +210,8 @@ print(json.dumps(detect([{"text": "lovely", "image": sys.argv[2]}, {"text": "an 
     model, processor = load_checkpoint(str(siglip_checkpoint))
     expected = model(**processor(["lovely", "an ugly day"], [image, None])).logits.softmax(1).amax(1).tolist()
     assert [one["score"] for one in without_package(script, tmp_path / "staged", image)] == pytest.approx(expected)
+
+
+def test_opening_a_checkpoint_warns_of_nothing(siglip_checkpoint):
+    script = "import os, sys; os.dup2(1, 2); import modeling_filmsarc.checkpoints as c; c.load_config(sys.argv[1])"
+    assert run(sys.executable, "-c", script, siglip_checkpoint) == ""
