@@ -9,7 +9,7 @@ import torch
 from helpers import ROOT, as_dicts, encode, read_rows, run, siglip_model, tiny_model, write_rows
 
 from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.analysis.inference import fold_batch_norms
+from modeling_filmsarc.analysis.inference import fold_batch_norms, to_bfloat16
 from modeling_filmsarc.checkpoints import load_checkpoint
 
 close = torch.testing.assert_close
@@ -52,6 +52,21 @@ def test_bfloat16_scores_are_close(cli, request, name, awkward_table):
     folder = request.getfixturevalue(name)
     plain, fast = (probabilities(cli("predict", folder, awkward_table, *flag)) for flag in ((), ("--bf16",)))
     assert fast != plain and fast == pytest.approx(plain, abs=0.05)
+
+
+def test_bfloat16_starts_after_the_resnets_first_block(checkpoint):
+    model, processor = load_checkpoint(str(checkpoint))
+    batch, outputs = encode(processor, as_dicts(5)), []
+    fold_batch_norms(model)
+    block = model.vision_encoder.encoder.stages[0].layers[0]
+    block.activation = torch.nn.Sequential(block.activation)  # so that it is called, and the hook with it
+    block.activation.register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
+    model(**batch)
+    to_bfloat16(model)
+    with torch.inference_mode():
+        model(**batch)
+        assert model.feature_grid(batch["pixel_values"]).dtype == torch.bfloat16
+    close(outputs[1], outputs[0], atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("build", [tiny_model, siglip_model])

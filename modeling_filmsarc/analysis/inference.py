@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..training.hardware import native_bfloat16
 from ..trunk import folded
+from ..vision import is_siglip
 
 
 def fold_batch_norms(model: Any) -> None:
@@ -21,9 +22,13 @@ def fold_batch_norms(model: Any) -> None:
 
 def to_bfloat16(model: Any) -> None:
     """Keep the weights in bfloat16, but for the small parts whose rounding would show in the answer."""
-    for name, part in model.named_children():
-        if name not in ("classifier", "tagger", "agreement"):
-            part.bfloat16()
+    exact = [getattr(model, name, None) for name in ("classifier", "tagger", "agreement")]
+    if model.config.uses("film") and not is_siglip(model.config.vision_config):
+        # Three quarters of ResNet-50's rounding error would come from its stem and first block.
+        first_block = model.vision_encoder.encoder.stages[0].layers[0]
+        first_block.activation = _ThenRound(first_block.activation)
+        exact += [model.vision_encoder.embedder, first_block]
+    _round(model, exact)
     if model.device.type != "cpu" or not torch.backends.mkldnn.is_available() or not native_bfloat16(use_cpu=True):
         return
     # `nn.MultiheadAttention` reads its own linear layer's weight, which is of a subclass.
@@ -33,6 +38,21 @@ def to_bfloat16(model: Any) -> None:
         layer.weight = nn.Parameter(layer.weight.new_empty(0))
     if model.config.has_gru:
         model.film_generator.gru.multiply = _packed_linear(model.film_generator.gru.weight_hh_l0)
+
+
+def _round(module: nn.Module, exact: list[Any]) -> None:
+    if module in exact:
+        return
+    if not any(part in exact for part in module.modules()):
+        module.bfloat16()
+        return
+    for child in module.children():
+        _round(child, exact)
+
+
+class _ThenRound(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).bfloat16()
 
 
 def _packed_linear(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
