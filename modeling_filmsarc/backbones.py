@@ -52,6 +52,9 @@ def load_text_config(name: str, layers: int | None) -> Any:
         if not 1 <= layers <= config.num_hidden_layers:
             raise InputError(f"{name} has {config.num_hidden_layers} layers, so {layers} of them cannot be used.")
         config.num_hidden_layers = layers
+        for key in ("layer_types", "attention_window"):  # ModernBERT and Longformer list a value for each layer
+            if isinstance(values := getattr(config, key, None), list):
+                setattr(config, key, values[:layers])
     return config
 
 

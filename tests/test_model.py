@@ -77,6 +77,21 @@ def test_other_encoders_start_from_their_first_pretrained_layers(kind, tmp_path)
         tiny_model(text_model=str(tmp_path), text_layers=4)
 
 
+@pytest.mark.parametrize("kind", ["ModernBert", "Longformer"])
+def test_an_encoder_with_a_setting_for_each_layer_can_be_cut_and_saved(kind, tmp_path):
+    tokenizer = tiny_model()[1].tokenizer
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 3}
+    sizes |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
+    sizes |= {"attention_window": [4, 4, 4]} if kind == "Longformer" else {}
+    for part in (tokenizer, getattr(hf, f"{kind}Model")(getattr(hf, f"{kind}Config")(**sizes))):
+        part.save_pretrained(tmp_path / "encoder")
+    model, processor = tiny_model(text_model=str(tmp_path / "encoder"), text_layers=2)
+    model.save_pretrained(tmp_path / "model")
+    loaded, batch = FilmSarcModel.from_pretrained(tmp_path / "model"), encode(processor, as_dicts(3))
+    assert loaded.config.text_config.num_hidden_layers == 2
+    close(loaded(**batch).logits, model.eval()(**batch).logits)
+
+
 def test_the_default_config_is_the_papers_size():
     with torch.device("meta"):
         model = FilmSarcModel(FilmSarcConfig())
