@@ -1,13 +1,11 @@
 """How often each fast path gives float32's verdict: `python benchmarks/agreement.py CHECKPOINT TABLE`.
 
-It scores 500 random rows of the table. For int8, a ResNet's scales come from other rows.
+It scores 500 random rows of the table that are not in its training split.
 """
 
 import argparse
-import json
 import random
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +14,6 @@ from modeling_filmsarc.checkpoints import load_config
 from modeling_filmsarc.cli import main as filmsarc
 from modeling_filmsarc.data.columns import TableOptions
 from modeling_filmsarc.data.posts import read_posts
-from modeling_filmsarc.vision import is_siglip
 
 POSTS = 500
 
@@ -45,12 +42,7 @@ def main() -> None:
     print(f"float32: {len(plain)} posts, with probabilities of {plain.mean():.3f} ± {plain.std():.3f}")
     compare("--bf16", scores(flags.checkpoint, bf16=True))
     with tempfile.TemporaryDirectory() as scratch:
-        exports = {"ONNX": [], "ONNX --int8": ["--int8"]}
-        if config.uses("film") and not is_siglip(config.vision_config):
-            table = Path(scratch, "pictures.json")
-            table.write_text(json.dumps([{"text": post.text, "image": post.image} for post in posts[POSTS:]]))
-            exports["ONNX --int8 --calibration"] = ["--int8", "--calibration", str(table)]
-        for number, (name, options) in enumerate(exports.items()):
+        for number, (name, options) in enumerate({"ONNX": [], "ONNX --int8": ["--int8"]}.items()):
             if filmsarc(["export", flags.checkpoint, "--output_dir", f"{scratch}/{number}", *options]):
                 raise SystemExit(2)
             compare(name, scores(f"{scratch}/{number}"))

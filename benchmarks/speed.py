@@ -80,9 +80,7 @@ def measure(workload: Workload, folder: Path, rounds: int, onnx: bool) -> dict[s
     }
     if onnx:
         contestants["float32"] = Side(sides.our_scoring, workload)
-        table = folder / "pictures.jsonl"
-        table.write_text("".join(f"{json.dumps({'text': p.text, 'image': p.image})}\n" for p in workload.posts[:64]))
-        for name, flags in {"onnx": [], "onnx_int8": ["--int8", "--calibration", str(table)]}.items():
+        for name, flags in {"onnx": [], "onnx_int8": ["--int8"]}.items():
             if filmsarc(["export", workload.checkpoint, "--output_dir", str(folder / name), *flags]):
                 raise SystemExit(2)
             contestants[name] = Side(sides.our_scoring, workload, checkpoint=str(folder / name))

@@ -115,11 +115,10 @@ def test_int8_keeps_the_verdicts(cli, checkpoint, table, tmp_path):
     import onnx
 
     target = tmp_path / "int8"
-    assert cli("export", checkpoint, "--calibration", table).refused("--int8")
-    assert cli("export", checkpoint, "--int8", "--calibration", table, "--output_dir", target).status == 0
+    assert cli("export", checkpoint, "--int8", "--output_dir", target).status == 0
     graph = onnx.load(target / "model.onnx").graph
     loop = next(node for node in graph.node if node.op_type == "Scan")
-    assert {"MatMulNBits", "QuantizeLinear"} <= {node.op_type for node in graph.node}
+    assert "MatMulNBits" in {node.op_type for node in graph.node}
     assert "MatMulNBits" in {node.op_type for node in onnx.helper.get_node_attr_value(loop, "body").node}
     plain = probabilities(cli("predict", checkpoint, table))
     assert probabilities(cli("predict", target, table)) == pytest.approx(plain, abs=0.05)

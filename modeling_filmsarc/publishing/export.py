@@ -9,38 +9,27 @@ from typing import Any
 import torch
 
 from ..analysis.onnx_model import OnnxModel, require_onnx
-from ..checkpoints import ONNX_FILE, load_checkpoint, load_config
-from ..data.columns import PostReader, TableOptions
+from ..checkpoints import ONNX_FILE, load_checkpoint
 from ..data.demo import showcase_posts
 from ..data.post import Post
-from ..data.posts import usable
-from ..data.splits import subset
-from ..data.tables import Table
 from ..errors import InputError
 from ..flags import Parser
 from ..training.run_folder import SETTINGS_FILE, read_settings, write_json
-from ..vision import is_siglip
 
-CALIBRATION_POSTS = 64
 TOLERANCE = 1e-4
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("export", "Write a checkpoint as ONNX, for `filmsarc predict` or ONNX Runtime.", TableOptions)
+    parser = Parser("export", "Write a checkpoint as ONNX, for `filmsarc predict` or ONNX Runtime.")
     parser.add_argument("checkpoint", help="A folder or Hub id.")
     parser.add_argument("--output_dir", type=Path, help="A new folder. By default, the checkpoint's name and -onnx.")
     parser.add_argument("--int8", action="store_true", help="Round the matrix products to eight bits.")
-    parser.add_argument("--calibration", type=Path, metavar="TABLE", help="Typical posts, to round a ResNet too.")
     flags = parser.parse(argv)
     require_onnx("onnx", "onnxscript", "onnxruntime")
-    config = load_config(flags.checkpoint)
     source = Path(flags.checkpoint).resolve() if Path(flags.checkpoint).is_dir() else Path(Path(flags.checkpoint).name)
     target = flags.output_dir or source.with_name(f"{source.name}-onnx{'-int8' * flags.int8}")
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} is not an empty folder. Name another with --output_dir.")
-    if flags.calibration and not (flags.int8 and config.uses("film") and not is_siglip(config.vision_config)):
-        raise InputError("--calibration is for --int8 on a model that has a ResNet.")
-    typical = _typical_posts(flags) if flags.calibration else []
 
     model, processor = load_checkpoint(flags.checkpoint)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -53,16 +42,16 @@ def main(argv: list[str]) -> int:
         write_json(
             folder / SETTINGS_FILE, {key: trained[key] for key in trained.keys() & {"data_seed", "table_sha256"}}
         )
-        difference = _write(model, processor, folder, flags.int8, typical)
+        difference = _write(model, processor, folder, flags.int8)
         shutil.copytree(folder, target, dirs_exist_ok=True, copy_function=shutil.move)
     print(f"Wrote {target}. On a few drawn posts, its probabilities are within {difference:.1e} of the checkpoint's.")
     return 0
 
 
-def _write(model: Any, processor: Any, folder: Path, int8: bool, typical: list[Post]) -> float:
+def _write(model: Any, processor: Any, folder: Path, int8: bool) -> float:
     """Write the graph, and return how far its answers are from the model's."""
     from .onnx_graph import write_graph
-    from .onnx_int8 import quantize_products, quantize_trunk
+    from .onnx_int8 import quantize_products
 
     def encode(posts: list[Post]) -> dict[str, torch.Tensor]:
         return dict(processor([p.text for p in posts], [p.image for p in posts], [p.attributes for p in posts]))
@@ -82,20 +71,5 @@ def _write(model: Any, processor: Any, folder: Path, int8: bool, typical: list[P
         raise InputError(f"The graph's probabilities are {gap:.1e} off the checkpoint's, so nothing was written.")
     if not int8:
         return gap
-    if typical:
-        batches = (encode(typical[start : start + 8]) for start in range(0, len(typical), 8))
-        arrays = ({name: tensor.numpy() for name, tensor in batch.items()} for batch in batches)
-        quantize_trunk(graph, graph.with_name("trunk.onnx"), arrays)
-        graph = graph.with_name("trunk.onnx")
     quantize_products(graph, folder / ONNX_FILE)
     return difference(folder / ONNX_FILE)
-
-
-def _typical_posts(flags: Any) -> list[Post]:
-    table = Table(flags.calibration, flags.text_column, flags.encoding)
-    roles: dict[str, Any] = {"required": ["text", "image"], "optional": [], "repeated": table.repeated}
-    reader = PostReader(str(table.path), table.path.parent, table.columns, flags, **roles)
-    posts = subset([reader.read(number, row) for number, row in table], CALIBRATION_POSTS, seed=0)
-    if not (posts := usable(posts, photos=True, skip_bad_rows=True)):
-        raise InputError(f"{table.path} has no usable picture.")
-    return [replace(post, attributes=["picture"]) for post in posts]  # only the pictures matter
