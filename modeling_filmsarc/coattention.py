@@ -1,6 +1,9 @@
 """Co-attention between the text and the attribute words: equations 3 to 5 of Gupta et al.
 
 As in the paper there is no softmax. Unlike its authors' notebook, padding is masked on both sides.
+
+Between two whole RoBERTas' outputs, the paper's tanh saturates within a few steps, and its sum grows several times as
+long as `[CLS]`, whose signal it drowns. `scaled` divides inside the tanh as attention does, and takes the mean.
 """
 
 import torch
@@ -8,18 +11,22 @@ from torch import Tensor, nn
 
 
 class CoAttention(nn.Module):
-    def __init__(self, text_size: int, attribute_size: int) -> None:
+    def __init__(self, text_size: int, attribute_size: int, scaled: bool = False) -> None:
         super().__init__()
+        self.scaled = scaled
         self.weight = nn.Parameter(torch.empty(text_size, attribute_size))
 
     def affinity(self, p: Tensor, q: Tensor) -> Tensor:
         """Equation 3: C = tanh(P W Qᵀ). Q is the shorter, so it meets W first."""
-        return torch.tanh(p @ (q @ self.weight.T).mT)
+        scores = p @ (q @ self.weight.T).mT
+        return torch.tanh(scores / p.shape[-1] ** 0.5 if self.scaled else scores)
 
     def forward(self, p: Tensor, text_mask: Tensor, q: Tensor, attribute_mask: Tensor) -> Tensor:
         """From P (batch, text tokens, hidden) and Q (batch, attribute tokens, hidden) to Q_att (batch, hidden)."""
         # Equation 4: alpha is the maximum of C over the text's positions.
         alpha = self.affinity(p, q).masked_fill(text_mask[:, :, None] == 0, -1).amax(dim=1)
         alpha = alpha.masked_fill(attribute_mask == 0, 0)
+        if self.scaled:
+            alpha = alpha / attribute_mask.sum(dim=1, keepdim=True).clamp(min=1)
         # Equation 5: Q_att = alpha Q.
         return (alpha[:, None, :] @ q).squeeze(1)

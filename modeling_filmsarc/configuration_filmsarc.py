@@ -9,7 +9,7 @@ from transformers.configuration_utils import SubConfigSpec
 
 from .errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TASK = "sarcasm-detection"
 LABELS = ("not_sarcastic", "sarcastic")
 BRANCHES = ("film", "coattention", "cls")
@@ -36,6 +36,7 @@ class FilmSarcConfig(PreTrainedConfig):
         agreement_config: SigLIP's text tower. With it, how well text and picture agree joins the fusion.
         without: The branches to leave out, as in table 3: any of "film", "coattention" and "cls".
         shared_encoder: The text's encoder reads the attributes too, as the second sentence of a pair.
+        scaled_coattention: Divide inside co-attention's tanh by the root of the width, and average over the attributes.
         film_generator: What reads the text for FiLM: a "gru", or the "transformer" that gives `[CLS]`.
         picture_dropout: The share of pictures that training hides. Above 0, a post may come without one.
         film_stage: How many of the ResNet's stages lie below FiLM. Later ones serve only the tagger.
@@ -86,6 +87,7 @@ class FilmSarcConfig(PreTrainedConfig):
     temperature: float = 1.0
     threshold: float = 0.5
     format_version: int = FORMAT_VERSION
+    scaled_coattention: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:

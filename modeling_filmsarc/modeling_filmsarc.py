@@ -77,7 +77,8 @@ class FilmSarcModel(PreTrainedModel):
         if config.attribute_config:
             self.attribute_encoder = _encoder(config.attribute_config)
         if config.uses("coattention"):
-            self.coattention = CoAttention(config.text_config.hidden_size, config.view_sizes["coattention"])
+            widths = config.text_config.hidden_size, config.view_sizes["coattention"]
+            self.coattention = CoAttention(*widths, config.scaled_coattention)
         if config.has_agreement:
             self.agreement_encoder: Any = SiglipTextModel._from_config(config.agreement_config)
             self.agreement = Agreement(config.agreement_config.projection_size)

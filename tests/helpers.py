@@ -87,7 +87,8 @@ def tiny_siglip(width=32, patch=8):
 
 def siglip_model(**flags):
     """The same with the `siglip` preset's parts."""
-    parts = {"shared_encoder": True, "film_generator": "transformer", "picture_dropout": 0.1}
+    parts = {"shared_encoder": True, "scaled_coattention": True}
+    parts |= {"film_generator": "transformer", "picture_dropout": 0.1}
     return tiny_model(**{"vision_model": tiny_siglip(), **parts, **flags})
 
 

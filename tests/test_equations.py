@@ -62,6 +62,10 @@ def test_equations_3_to_5_ignore_padding():
     # P W = [[0.1, 0.2], [0.1, -0.4]], so P W Qᵀ = [[0.3, -0.3], [-0.3, -0.6]], with column maxima 0.3 and -0.3.
     alpha = math.tanh(0.3)
     assert layer(p, mask, q, mask)[0].tolist() == pytest.approx([alpha + 4 * alpha, alpha - 0.5 * alpha])
+    layer.scaled = True
+    alpha = math.tanh(0.3 / math.sqrt(2)) / 2
+    assert layer(p, mask, q, mask)[0].tolist() == pytest.approx([alpha + 4 * alpha, alpha - 0.5 * alpha])
+    assert layer(p, mask, q, 0 * mask)[0].tolist() == [0, 0]  # every attribute was cut
 
 
 def test_equations_6_and_7_with_a_temperature():

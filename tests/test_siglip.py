@@ -29,6 +29,7 @@ from modeling_filmsarc.nouns import NOUNS
 from modeling_filmsarc.pairs import read_pair
 from modeling_filmsarc.publishing.handler import EndpointHandler
 from modeling_filmsarc.training.arguments import parse_settings
+from modeling_filmsarc.training.run_folder import SETTINGS_FILE, changed_settings, recorded, write_json
 
 close = torch.testing.assert_close
 
@@ -195,8 +196,18 @@ def test_the_preset_is_the_default_and_yields_to_flags(table, checkpoint, siglip
     assert settings("--dataset", "mmsd", "--model_name_or_path", siglip_checkpoint)["preset"] == "siglip"
     given = settings("--dataset", table, "--attribute_layers", 1, "--tune_vision_layers", 2, "--num_train_epochs", 1)
     assert not (given["shared_encoder"] or given["freeze_vision"] or given["min_steps"])
+    assert given["layer_decay"] < 1 == settings("--dataset", table, "--learning_rate", 2e-5)["layer_decay"]
     with pytest.raises(InputError, match="rule each other out"):
         settings("--freeze_vision", "--tune_vision_layers", 2)
+
+
+def test_a_run_from_before_a_flag_goes_on_only_as_it_began(tmp_path):
+    same = ["--preset", "siglip", "--learning_rate", "3e-5", "--scaled_coattention", "false"]
+    before = recorded(parse_settings(same))
+    del before["layer_decay"], before["scaled_coattention"]
+    write_json(tmp_path / SETTINGS_FILE, before)
+    assert changed_settings(tmp_path, parse_settings(same)) == []
+    assert changed_settings(tmp_path, parse_settings(same[:4])) == ["scaled_coattention"]
 
 
 def test_it_is_published_and_scores_without_this_package(cli, siglip_checkpoint, table, tmp_path):

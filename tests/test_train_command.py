@@ -77,6 +77,7 @@ def test_bfloat16_is_the_default_only_where_it_is_native(monkeypatch, capable, e
         ("--without film cls coattention", "leaves no model"),
         ("--num_train_epochs 0", "above 0"),
         ("--film_learning_rate -1", "0 or more"),
+        ("--layer_decay 1.5", "at most 1"),
         ("--metric_for_best_model f2", "f2"),
         ("--dataset mmsd --preset tiny --data_dir nowhere", "lacks text/train.txt"),
         ("--seed -1", "from 0"),

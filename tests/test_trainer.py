@@ -3,7 +3,7 @@ import torch
 from helpers import ABLATIONS, as_dicts, encode, tiny_model
 from transformers import TrainingArguments
 
-from modeling_filmsarc import FilmSarcTrainer
+from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcTrainer
 from modeling_filmsarc.training.batches import EpochSampler
 from modeling_filmsarc.training.metrics import measure
 from modeling_filmsarc.training.tagger_fit import fit_head, precision
@@ -30,6 +30,25 @@ def test_every_parameter_is_in_one_group_at_its_rate(tmp_path, without):
         found = [(g["lr"], g["weight_decay"]) for g in groups for member in g["params"] if member is parameter]
         assert found == [expected[name.split(".")[0]]], name
     assert all(group["fused"] for group in groups)
+
+
+@pytest.mark.parametrize("kind", ["roberta", "bert", "distilbert", "modernbert"])
+def test_each_lower_layer_learns_more_slowly(tmp_path, kind):
+    sizes = {"model_type": kind, "hidden_size": 8, "num_attention_heads": 2}
+    encoders = {"text_config": sizes | {"num_hidden_layers": 3}, "attribute_config": sizes | {"num_hidden_layers": 1}}
+    model = FilmSarcModel(FilmSarcConfig(without=["film"], **encoders))
+    arguments = FilmSarcTrainer.arguments(str(tmp_path), eval_strategy="no", learning_rate=8, use_cpu=True)
+    options = {"processing_class": tiny_model()[1], "head_learning_rate": 5}
+    groups = FilmSarcTrainer(model, arguments, layer_decay=0.5, **options).create_optimizer().param_groups
+    rates = {weight: group["lr"] for group in groups for weight in group["params"]}
+
+    def from_the_bottom(part):
+        return list(dict.fromkeys(rates[weight] for weight in part.parameters()))
+
+    assert from_the_bottom(model.text_encoder) == [1, 2, 4, 8] and from_the_bottom(model.attribute_encoder) == [4, 8]
+    assert from_the_bottom(model.coattention) == [5] and groups[0]["lr"] == 8  # the log shows the first
+    with pytest.raises(ValueError, match="layer_decay"):
+        FilmSarcTrainer(model, arguments, layer_decay=0, **options)
 
 
 def test_metrics_against_values_worked_out_by_hand():

@@ -12,6 +12,7 @@ _SHOWN = (
     *("learning_rate", "film_learning_rate", "head_learning_rate", "vision_learning_rate", "warmup_steps"),
     *("lr_scheduler_type", "weight_decay", "film_weight_decay", "class_weight", "augment", "bf16", "fp16", "seed"),
     *("freeze_vision", "tune_vision_layers", "picture_dropout", "max_train_samples", "max_eval_samples"),
+    "layer_decay",
 )
 
 

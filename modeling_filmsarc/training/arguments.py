@@ -33,6 +33,7 @@ class ModelArguments:
     text_layers: int | None = _flag(1, "How many of its layers read the text, or all.")
     attribute_layers: int | None = _flag(None, "How many read the attributes. By default, all.")
     shared_encoder: bool = _flag(False, "The text's encoder reads the attributes too, as a second sentence.")
+    scaled_coattention: bool = _flag(False, "Keep co-attention's tanh from saturating, and average its output.")
     vision_model: str = _flag("microsoft/resnet-50", "A ResNet or a SigLIP: a Hub id, a folder, or tiny.")
     agreement: bool = _flag(True, "With a SigLIP, add how well its text and picture embeddings agree to the fusion.")
     film_generator: str = _flag("gru", "What reads the text for FiLM.", choices=GENERATORS)
@@ -81,6 +82,11 @@ class Settings:
 _OURS = (DataArguments, ModelArguments, RunArguments, Recipe)
 
 
+def plain_defaults() -> dict[str, Any]:
+    """Our own flags' values before any preset. A new flag's must be what earlier releases did without it."""
+    return {name: value for kind in _OURS for name, value in vars(kind()).items()}
+
+
 def parse_settings(argv: list[str]) -> Settings:
     return settings_from(given_flags(argv))
 
@@ -92,7 +98,7 @@ def settings_from(given: dict[str, Any]) -> Settings:
         raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
     preset = given.get("preset") or default_preset(dataset, given.get("model_name_or_path"))
     values = {
-        **{name: value for kind in _OURS for name, value in vars(kind()).items()},
+        **plain_defaults(),
         **training_defaults(given),
         **yielding(PRESETS[preset], given),
         "preset": preset,

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _CONFIG_FLAGS = (
     *("word_size", "gru_size", "film_blocks", "film_channels", "film_head_channels", "film_output_size"),
-    *("shared_encoder", "picture_dropout"),
+    *("shared_encoder", "scaled_coattention", "picture_dropout"),
 )
 
 

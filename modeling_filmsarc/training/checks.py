@@ -38,6 +38,8 @@ def check_values(values: dict[str, Any]) -> None:
             raise InputError(f"--{name} must be 0 or more, not {value}.")
     if not 0 <= values["picture_dropout"] < 1:
         raise InputError(f"--picture_dropout must be from 0 to below 1, not {values['picture_dropout']}.")
+    if not 0 < values["layer_decay"] <= 1:
+        raise InputError(f"--layer_decay must be above 0 and at most 1, not {values['layer_decay']}.")
     for first, second in (("shared_encoder", "attribute_layers"), ("freeze_vision", "tune_vision_layers")):
         if values[first] and values[second]:
             raise InputError(f"--{first} and --{second} rule each other out.")

@@ -11,10 +11,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "vision_model": "google/siglip-base-patch16-224",
         "text_layers": None,
         "shared_encoder": True,
+        "scaled_coattention": True,
         "film_generator": "transformer",
         "picture_dropout": 0.1,
         "freeze_vision": True,
-        "learning_rate": 3e-5,
+        "learning_rate": 1e-4,
+        "layer_decay": 0.85,
         "vision_learning_rate": 1e-5,
         "num_train_epochs": 3,
         "min_steps": 150,
@@ -52,6 +54,7 @@ def yielding(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     undone_by = {
         "attribute_layers": "shared_encoder",
         "tune_vision_layers": "freeze_vision",
+        "learning_rate": "layer_decay",
         "num_train_epochs": "min_steps",
         "max_steps": "min_steps",
     }

@@ -12,6 +12,9 @@ class Recipe:
     film_learning_rate: float = field(default=3e-4, metadata={"help": "The rate of the FiLM generator and network."})
     head_learning_rate: float = field(default=1e-4, metadata={"help": "The rate of co-attention and the classifier."})
     vision_learning_rate: float = field(default=1e-6, metadata={"help": "The rate of the vision model."})
+    layer_decay: float = field(
+        default=1.0, metadata={"help": "Each layer of a text encoder learns at this share of the rate above it."}
+    )
     film_weight_decay: float = field(default=1e-5, metadata={"help": "Replaces --weight_decay for FiLM."})
     class_weight: Literal["none", "balanced"] = field(
         default="none", metadata={"help": "balanced gives each label the same total weight in the loss."}

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from ..data.cache import digest, write_whole
 from ..data.posts import BUILT_IN
 from ..data.user_data import local_path
 from ..errors import InputError
-from .arguments import Settings
+from .arguments import Settings, plain_defaults
 from .tiny import is_tiny
 
 SETTINGS_FILE = "training_settings.json"
@@ -53,10 +52,10 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 
 def changed_settings(folder: Path, settings: Settings) -> list[str]:
-    """The flags in which the run in this folder differs. One that its release did not have yet does not count."""
-    before, now = read_settings(folder), recorded(settings)
-    added = now.keys() - before.keys() - {one.name for one in fields(settings.training)} if before else set()
-    return sorted(key for key in (before.keys() | now.keys()) - added if before.get(key) != now.get(key))
+    """The flags in which the run in this folder differs. One that its release did not have yet was at its default."""
+    now = recorded(settings)
+    before = {key: value for key, value in plain_defaults().items() if key in now} | read_settings(folder)
+    return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
 
 def checkpoint_to_resume(settings: Settings) -> str | None:

@@ -20,21 +20,12 @@ from .calibration import best_threshold, fit_temperature, sigmoid
 from .features import FeatureCache
 from .hardware import release_freed_memory
 from .metrics import finite_logits, measure_logits
+from .rates import parameter_groups
 from .recipe import Recipe, training_defaults
 from .tagger_fit import fit_head, precision
 from .used_rows import used_rows_only, used_tokens
 from .warm_start import MAX_POSTS, start_from_cosine
 
-# The optimizer group of each of the model's parts.
-GROUPS = {
-    "text_encoder": "text",
-    "attribute_encoder": "text",
-    "vision_encoder": "vision",
-    "film_generator": "film",
-    "filmed_network": "film",
-    "coattention": "head",
-    "classifier": "head",
-}
 RELEASE_STEPS = 40  # how often the freed blocks that no step has reused are handed back
 
 
@@ -58,6 +49,7 @@ class FilmSarcTrainer(Trainer):
         film_learning_rate: float = Recipe.film_learning_rate,
         head_learning_rate: float = Recipe.head_learning_rate,
         vision_learning_rate: float = Recipe.vision_learning_rate,
+        layer_decay: float = Recipe.layer_decay,
         film_weight_decay: float = Recipe.film_weight_decay,
         class_weight: Literal["none", "balanced"] = Recipe.class_weight,
         augment: bool = Recipe.augment,
@@ -68,6 +60,8 @@ class FilmSarcTrainer(Trainer):
     ) -> None:
         if class_weight not in ("none", "balanced"):
             raise InputError(f"`class_weight` is 'none' or 'balanced', not {class_weight!r}.")
+        if not 0 < layer_decay <= 1:
+            raise InputError(f"`layer_decay` must be above 0 and at most 1, not {layer_decay}.")
         args = args or self.arguments(eval_strategy="no" if kwargs.get("eval_dataset") is None else "epoch")
         args.remove_unused_columns = False  # the collator reads columns that `forward` does not name
         kwargs = {"data_collator": Collator(processing_class), "compute_metrics": measure_logits, **kwargs}
@@ -78,7 +72,7 @@ class FilmSarcTrainer(Trainer):
             "film": {"lr": film_learning_rate, "weight_decay": film_weight_decay},
             "head": {"lr": head_learning_rate, "weight_decay": args.weight_decay},
         }
-        self.augment, self.calibrate = augment, calibrate
+        self.layer_decay, self.augment, self.calibrate = layer_decay, augment, calibrate
         if self.model.config.uses("film"):
             self._freeze(0 if freeze_vision else tune_vision_layers)
         self.class_weights: Tensor | None = None
@@ -145,11 +139,7 @@ class FilmSarcTrainer(Trainer):
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         if self.optimizer is None:
             model = self.accelerator.unwrap_model(self.model if model is None else model, keep_torch_compile=False)
-            members: dict[str, list[nn.Parameter]] = {name: [] for name in self.group_settings}
-            for name, parameter in model.named_parameters():
-                if parameter.requires_grad:  # a part that a subclass adds learns at the head's rate
-                    members[GROUPS.get(name.split(".")[0], "head")].append(parameter)
-            groups = [{"params": group, **self.group_settings[name]} for name, group in members.items() if group]
+            groups = parameter_groups(model, self.group_settings, self.layer_decay)
             kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
             self.optimizer = kind(groups, **settings)
         return self.optimizer
