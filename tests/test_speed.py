@@ -69,6 +69,22 @@ def test_bfloat16_starts_after_the_resnets_first_block(checkpoint):
     close(outputs[1], outputs[0], atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("native", [True, False])
+def test_bfloat16_keeps_the_sum_through_siglips_layers_in_float32(monkeypatch, native):
+    if not native:  # as on a GPU, where no product is packed
+        monkeypatch.setattr("modeling_filmsarc.analysis.inference.native_bfloat16", lambda use_cpu: False)
+    model, processor = siglip_model()
+    batch, seen = encode(processor, as_dicts(3)), []
+    plain = model(**batch).logits
+    to_bfloat16(model)
+    for tower in (model.vision_encoder, model.agreement_encoder):
+        for part in (tower.encoder.layers[-1].mlp, tower.encoder.layers[-1]):
+            part.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    with torch.inference_mode():
+        close(model(**batch).logits, plain, atol=0.1, rtol=0)
+    assert seen == [torch.bfloat16, torch.float32] * 2
+
+
 @pytest.mark.parametrize("build", [tiny_model, siglip_model])
 def test_training_only_the_used_rows_gives_the_weights_of_training_them_all(build, tmp_path):
     def trained(**options):
@@ -123,6 +139,16 @@ def test_int8_keeps_the_verdicts(cli, checkpoint, table, tmp_path):
     plain = probabilities(cli("predict", checkpoint, table))
     assert probabilities(cli("predict", target, table)) == pytest.approx(plain, abs=0.05)
     assert json.loads(cli("evaluate", target, "--dataset", "demo", "--json").out)["accuracy"] > 0.95
+
+
+def test_int8_rounds_siglip_in_small_blocks(cli, siglip_checkpoint, table, tmp_path):
+    import onnx
+
+    assert cli("export", siglip_checkpoint, "--int8", "--output_dir", tmp_path / "int8").status == 0
+    products = [node for node in onnx.load(tmp_path / "int8/model.onnx").graph.node if node.op_type == "MatMulNBits"]
+    assert {onnx.helper.get_node_attr_value(node, "block_size") for node in products} == {16}
+    plain = probabilities(cli("predict", siglip_checkpoint, table))
+    assert probabilities(cli("predict", tmp_path / "int8", table)) == pytest.approx(plain, abs=0.05)
 
 
 def test_the_benchmark_runs_with_no_download_and_prints_only_json(hub):

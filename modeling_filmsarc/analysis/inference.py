@@ -23,7 +23,9 @@ def fold_batch_norms(model: Any) -> None:
 def to_bfloat16(model: Any) -> None:
     """Keep the weights in bfloat16, but for the small parts whose rounding would show in the answer."""
     exact = [getattr(model, name, None) for name in ("classifier", "tagger", "agreement")]
-    if model.config.uses("film") and not is_siglip(model.config.vision_config):
+    if model.config.uses("film") and is_siglip(model.config.vision_config):
+        exact += _siglip_residual_paths(model)
+    elif model.config.uses("film"):
         # Three quarters of ResNet-50's rounding error would come from its stem and first block.
         first_block = model.vision_encoder.encoder.stages[0].layers[0]
         first_block.activation = _ThenRound(first_block.activation)
@@ -31,13 +33,27 @@ def to_bfloat16(model: Any) -> None:
     _round(model, exact)
     if model.device.type != "cpu" or not torch.backends.mkldnn.is_available() or not native_bfloat16(use_cpu=True):
         return
-    # `nn.MultiheadAttention` reads its own linear layer's weight, which is of a subclass.
-    layers: list[Any] = [one for one in model.modules() if type(one) is nn.Linear]
-    for layer in layers:
+    layers: list[Any] = [one for one in model.modules() if isinstance(one, nn.Linear)]
+    for layer in (one for one in layers if one.weight.dtype == torch.bfloat16):
         layer.forward = _packed_linear(layer.weight, layer.bias)
         layer.weight = nn.Parameter(layer.weight.new_empty(0))
     if model.config.has_gru:
         model.film_generator.gru.multiply = _packed_linear(model.film_generator.gru.weight_hh_l0)
+
+
+def _siglip_residual_paths(model: Any) -> list[nn.Module]:
+    """The parts that keep the sum through SigLIP's layers in float32, which spares two thirds of its rounding error.
+
+    What branches off that sum is made to round its own input.
+    """
+    exact: list[nn.Module] = []
+    branches = [model.filmed_network]
+    for tower in (model.vision_encoder, *([model.agreement_encoder] if model.config.has_agreement else [])):
+        exact += [tower.embeddings, tower.head, *(one for one in tower.modules() if isinstance(one, nn.LayerNorm))]
+        branches += [one for one in tower.encoder.modules() if isinstance(one, nn.Linear)]
+    for branch in branches:
+        branch.register_forward_pre_hook(lambda _, inputs: tuple(one.bfloat16() for one in inputs))
+    return exact
 
 
 def _round(module: nn.Module, exact: list[Any]) -> None:

@@ -71,5 +71,5 @@ def _write(model: Any, processor: Any, folder: Path, int8: bool) -> float:
         raise InputError(f"The graph's probabilities are {gap:.1e} off the checkpoint's, so nothing was written.")
     if not int8:
         return gap
-    quantize_products(graph, folder / ONNX_FILE)
+    quantize_products(graph, folder / ONNX_FILE, model.config)
     return difference(folder / ONNX_FILE)
