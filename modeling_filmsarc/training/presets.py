@@ -18,7 +18,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 1e-4,
         "layer_decay": 0.85,
         "vision_learning_rate": 1e-5,
-        "num_train_epochs": 3,
+        "num_train_epochs": 2,
         "min_steps": 150,
     },
     "tiny": {
