@@ -38,7 +38,8 @@ def test_coattention_is_equation_3_by_word(build):
     model.coattention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
     found = explain(detect, "what a zzz🙄 day", posts()[0].image, ["sun", "wet road"])["coattention"]
     assert (found["words"], found["attributes"]) == (["what", "a", "zzz🙄", "day"], ["sun", "wet road"])
-    affinity = torch.tanh(seen[0][0] @ model.coattention.weight @ seen[2][0].T)  # each side ends with [SEP]
+    scale = model.config.text_config.hidden_size**0.5 if model.config.scaled_coattention else 1
+    affinity = torch.tanh(seen[0][0] @ model.coattention.weight @ seen[2][0].T / scale)  # each side ends with [SEP]
     assert found["values"][0][0] == pytest.approx(affinity[1, 1].item(), abs=1e-6)
     assert found["values"][2][1] == pytest.approx(affinity[3:-2, 2:-1].max().item(), abs=1e-6)
 
