@@ -58,9 +58,9 @@ def _picture(axes: Any, explanation: dict[str, Any], picture: Any) -> None:
 def _coattention(axes: Any, explanation: dict[str, Any], _: Any) -> None:
     words, attributes, values = (explanation["coattention"][key] for key in ("words", "attributes", "values"))
     shown = np.array(values)[:MAX_WORDS, :MAX_ATTRIBUTES]
-    reach = np.abs(shown).max() or 1  # scaled co-attention may stay far inside the tanh's range
-    cells = axes.imshow(shown, cmap="PuOr_r", vmin=-reach, vmax=reach, aspect="auto")
-    axes.figure.colorbar(cells, ticks=[-reach, 0, reach], format="%.2g", shrink=0.7)
+    axes.figure.colorbar(
+        axes.imshow(shown, cmap="PuOr_r", vmin=-1, vmax=1, aspect="auto"), ticks=[-1, 0, 1], shrink=0.7
+    )
     axes.set_yticks(range(len(shown)), [_short(word, 18) for word in words[:MAX_WORDS]], parse_math=False, fontsize=9)
     labels = [_short(word, 18) for word in attributes[:MAX_ATTRIBUTES]]
     axes.set_xticks(range(len(labels)), labels, parse_math=False, fontsize=9, rotation=35, ha="right")
