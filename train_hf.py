@@ -2,7 +2,7 @@
 
 import sys
 
-from modeling_filmsarc.cli import main
+from filmsarc_command import main
 
 if __name__ == "__main__":
     sys.exit(main(["train", *sys.argv[1:]]))

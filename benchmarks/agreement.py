@@ -9,11 +9,12 @@ import tempfile
 
 import numpy as np
 
-from modeling_filmsarc.analysis.scoring import Scorer
-from modeling_filmsarc.checkpoints import load_config
-from modeling_filmsarc.cli import main as filmsarc
-from modeling_filmsarc.data.columns import TableOptions
+from filmsarc_command import main as filmsarc
+from modeling_filmsarc.data.arguments import DataOptions
+from modeling_filmsarc.data.post import Wanted
 from modeling_filmsarc.data.posts import read_posts
+from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.inference.scorer import Scorer
 
 POSTS = 500
 
@@ -24,13 +25,13 @@ def main() -> None:
     parser.add_argument("dataset", help="A labelled table, or anything else that --dataset takes.")
     parser.add_argument("--data_dir")
     flags = parser.parse_args()
-    config = load_config(flags.checkpoint)
-    posts = read_posts(flags.dataset, flags.data_dir, TableOptions(), photos=config.uses("film"))
+    config = Checkpoint(flags.checkpoint).config
+    posts = read_posts(flags.dataset, DataOptions(data_dir=flags.data_dir), Wanted.by(config))
     posts = [post for post in posts if post.split != "train"]
     random.Random(0).shuffle(posts)
 
     def scores(checkpoint: str, bf16: bool = False) -> np.ndarray:
-        return np.array(Scorer(checkpoint, "cpu", 32, bf16).score_all(posts[:POSTS]))
+        return np.array(Scorer(Checkpoint(checkpoint), "cpu", 32, bf16).score_all(posts[:POSTS]))
 
     def compare(name: str, fast: np.ndarray) -> None:
         same = [np.mean((fast >= cut) == (plain >= cut)) for cut in (0.5, config.threshold)]

@@ -24,7 +24,7 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 from workload import prepare
 
-from modeling_filmsarc.training.hardware import native_bfloat16
+from modeling_filmsarc.inference.hardware import native_bfloat16
 
 WARM_UP = 2
 REPEATS = {"train": 6, "predict_batch": 6, "predict_one": 32}

@@ -11,7 +11,7 @@ from contextlib import redirect_stdout
 from itertools import product
 from pathlib import Path
 
-from modeling_filmsarc.cli import main as filmsarc
+from filmsarc_command import main as filmsarc
 
 # Praise, complaints, good events, bad events and days.
 PHRASES = {

@@ -22,11 +22,12 @@ from baseline import Baseline
 from workload import Workload
 
 from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.analysis.scoring import Scorer, usable_device
-from modeling_filmsarc.checkpoints import load_checkpoint
 from modeling_filmsarc.data.post import Post
+from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.inference.hardware import native_bfloat16, usable_device
+from modeling_filmsarc.inference.memory import keep_freed_memory, prepare_cpu_training
+from modeling_filmsarc.inference.scorer import Scorer
 from modeling_filmsarc.training.batches import Collator
-from modeling_filmsarc.training.hardware import native_bfloat16, prepare_cpu_training
 
 BATCH = 32
 FROZEN_POSTS = 20 * BATCH  # enough for every timed step, and quickly cached
@@ -90,7 +91,7 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
         def on_step_end(self, *_: Any, **__: Any) -> None:
             clock.turn()
 
-    model, processor = load_checkpoint(workload.checkpoint)
+    model, processor = Checkpoint(workload.checkpoint).load()
     with tempfile.TemporaryDirectory() as folder:
         datasets.config.HF_DATASETS_CACHE = Path(folder)
         arguments = FilmSarcTrainer.arguments(folder, eval_strategy="no", save_strategy="no", disable_tqdm=True)
@@ -104,7 +105,9 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
 def our_scoring(workload: Workload, clock: Clock, checkpoint: str | None = None, bf16: bool = False) -> None:
     """`filmsarc predict`'s scorer, from the files to the probabilities."""
     on_cpu = usable_device(None).type == "cpu"
-    scorer = Scorer(checkpoint or workload.checkpoint, None, BATCH, bf16=bf16 and native_bfloat16(on_cpu))
+    scorer = Scorer(Checkpoint(checkpoint or workload.checkpoint), None, BATCH, bf16=bf16 and native_bfloat16(on_cpu))
+    if on_cpu:
+        keep_freed_memory()
     for posts in _posts_on_demand(workload, clock):
         if None in scorer.score(posts):
             raise RuntimeError(f"A post was not scored: {[post.problem for post in posts if post.problem]}")
@@ -126,7 +129,7 @@ def baseline_scoring(workload: Workload, clock: Clock) -> None:
 
 
 def _baseline(workload: Workload) -> tuple[Baseline, Callable[[list[Post]], dict[str, Any]]]:
-    model, processor = load_checkpoint(workload.checkpoint)
+    model, processor = Checkpoint(workload.checkpoint).load()
     device, collate = usable_device(None), Collator(processor)
     for weight in model.parameters():
         weight.data = weight.data.clone()  # out of the mapped file, as weights that `torch.load` gives

@@ -22,9 +22,9 @@ import transformers
 from sides import BATCH, Side
 from workload import Workload, prepare
 
-from modeling_filmsarc.cli import main as filmsarc
-from modeling_filmsarc.flags import count
-from modeling_filmsarc.training.hardware import has_accelerator, native_bfloat16
+from filmsarc_command import main as filmsarc
+from modeling_filmsarc.commands.flags import count
+from modeling_filmsarc.inference.hardware import has_accelerator, native_bfloat16
 
 EPOCH_POSTS = 19_816
 # How often each task is timed in a round: by the baseline, and by each of our sides.

@@ -12,9 +12,10 @@ from PIL import Image
 from transformers import RobertaConfig
 
 from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcProcessor
-from modeling_filmsarc.data.columns import TableOptions
-from modeling_filmsarc.data.post import Post
+from modeling_filmsarc.data.arguments import DataOptions
+from modeling_filmsarc.data.post import Post, Wanted
 from modeling_filmsarc.data.posts import read_posts
+from modeling_filmsarc.tagger import Head
 from modeling_filmsarc.training import tiny
 
 MADE_UP_POSTS, MADE_UP_PHOTOS = 2000, 64
@@ -31,7 +32,7 @@ def prepare(folder: Path, data: Path | None, small: bool = False) -> Workload:
     """Without `data`, nothing is downloaded: the weights are random and the posts are made up."""
     torch.manual_seed(0)
     if data:
-        posts = read_posts(str(data / "mismatch"), None, TableOptions(), photos=True)
+        posts = read_posts(str(data / "mismatch"), DataOptions(), Wanted(photos=True))
         posts = [post for post in posts if post.split == "train"]
         full_size = sorted(str(path) for path in (data / "full_size").glob("*.jpg"))
         processor = FilmSarcProcessor.from_backbones([post.text for post in posts])
@@ -74,5 +75,5 @@ def _random_model(folder: Path, posts: list[Post], small: bool) -> tuple[Any, An
         config = FilmSarcConfig(text_config=text, attribute_config=attribute, word_vocab_size=processor.word_vocab_size)
         model = FilmSarcModel(config)
     words, features = processor.word_list[:1000], model.config.vision_config.hidden_sizes[-1]
-    model.set_tagger(words, torch.randn(len(words), features), torch.zeros(len(words)), processor)
+    model.set_tagger(Head(words, torch.randn(len(words), features), torch.zeros(len(words))), processor)
     return model, processor

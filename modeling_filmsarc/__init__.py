@@ -1,17 +1,24 @@
 """Tells whether a post, a text with a picture, is sarcastic. Importing this registers it with transformers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .analysis.explain import explain
+from filmsarc_command import __version__ as __version__
+
 from .configuration_filmsarc import TASK, FilmSarcConfig
-from .data.posts import load_posts
 from .modeling_filmsarc import FilmSarcModel
 from .pipeline_filmsarc import FilmSarcPipeline
 from .processing_filmsarc import FilmSarcProcessor
-from .training.trainer import FilmSarcTrainer
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from .data.posts import load_posts
+    from .evaluation.explain import explain
+    from .inference.checkpoints import load_detector
+    from .training.trainer import FilmSarcTrainer
+
 __all__ = [
     "FilmSarcConfig",
     "FilmSarcModel",
@@ -19,8 +26,27 @@ __all__ = [
     "FilmSarcProcessor",
     "FilmSarcTrainer",
     "explain",
+    "load_detector",
     "load_posts",
 ]
+# Imported on first use, so that scoring a post does not wait for what training needs.
+_HOMES = {
+    "FilmSarcTrainer": ".training.trainer",
+    "explain": ".evaluation.explain",
+    "load_detector": ".inference.checkpoints",
+    "load_posts": ".data.posts",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]
+
 
 AutoConfig.register(FilmSarcConfig.model_type, FilmSarcConfig)
 AutoModel.register(FilmSarcConfig, FilmSarcModel)

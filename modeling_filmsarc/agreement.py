@@ -1,4 +1,4 @@
-"""How well SigLIP's embeddings of the picture and of the text agree. The paper has no such view."""
+"""How well SigLIP's or CLIP's embeddings of the picture and of the text agree. The paper has no such view."""
 
 import torch
 from torch import Tensor, nn

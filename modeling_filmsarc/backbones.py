@@ -1,49 +1,49 @@
-"""Loading the pretrained parts that a new model starts from. Opening a checkpoint loads none of them."""
+"""Loading the pretrained parts that a new model starts from. Opening a checkpoint loads none of them.
 
+A backbone's name is a folder, a Hub id, or a Hub id at a revision, as in `FacebookAI/roberta-base@e2da8e2`.
+"""
+
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer
-from transformers import AutoConfig, PreTrainedModel, ResNetForImageClassification, SiglipTextModel, TokenizersBackend
-from transformers.utils import logging
+from tokenizers import Tokenizer, normalizers
+from torch import Tensor
+from transformers import (
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModelForImageClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    TokenizersBackend,
+)
+from transformers.utils import IMAGE_PROCESSOR_NAME, cached_file, logging
 
-from .configuration_filmsarc import FilmSarcConfig
-from .errors import InputError
+from .errors import InputError, first_line
 from .nouns import NOUNS
-from .vision import is_siglip
-
-PICTURE_DROPOUT = 0.1
-
-
-def new_config(
-    processor: Any, text_model: str, vision_model: str, text_layers: int | None, attribute_layers: int | None,
-    values: dict[str, Any],
-) -> FilmSarcConfig:  # fmt: skip
-    """The config of a model on these backbones that fits the processor. `values` holds any other settings."""
-    values = {"picture_dropout": PICTURE_DROPOUT * processor.optional_picture, **values}
-    values |= {name: getattr(processor, name) for name in ("without", "word_vocab_size", "film_generator")}
-    values["text_config"] = load_text_config(text_model, text_layers)
-    uses_coattention = "coattention" not in processor.without
-    if uses_coattention:
-        values["attribute_config"] = load_text_config(text_model, attribute_layers)
-    if "film" not in processor.without:
-        stage = values.get("film_stage", FilmSarcConfig.film_stage)
-        # Without co-attention there is no tagger, so a ResNet's later stages would never run.
-        values["vision_config"] = vision = load_vision_config(vision_model, None if uses_coattention else stage)
-        if is_siglip(vision) != processor.whole_picture:
-            raise InputError(f"The processor is not made for {vision_model}: give it the same `vision_model`.")
-        if bool(values["picture_dropout"]) != processor.optional_picture:
-            raise InputError("`picture_dropout` above 0 and the processor's `optional_picture` go together.")
-        if not is_siglip(vision):
-            values["film_stage"] = min(stage, len(vision.depths))
-        elif processor.agreement_vocabulary:
-            values["agreement_config"] = load_agreement_config(vision_model)
-    return FilmSarcConfig(**values)
+from .tagger import Head
+from .vision import family_of
 
 
-def load_text_config(name: str, layers: int | None) -> Any:
+def located(name: str) -> dict[str, Any]:
+    """The arguments of `from_pretrained` for this name."""
+    repo, _, revision = (name, "", "") if os.path.exists(name) else str(name).partition("@")
+    return {"pretrained_model_name_or_path": repo, "revision": revision or None}
+
+
+def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+    try:
+        return AutoTokenizer.from_pretrained(**located(name), trust_remote_code=False)
+    except (ImportError, ValueError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(f"Cannot load the tokenizer of {name}, which may need another package: {reason}") from None
+
+
+def load_text_config(name: str, layers: int | None) -> PreTrainedConfig:
     """The config of a BERT-like encoder, cut to its first `layers` layers."""
     config = _config(name)
     if config.is_encoder_decoder or not all(hasattr(config, key) for key in ("vocab_size", "num_hidden_layers")):
@@ -58,30 +58,51 @@ def load_text_config(name: str, layers: int | None) -> Any:
     return config
 
 
-def load_vision_config(name: str, stages: int | None = None) -> Any:
-    """The config of SigLIP's image tower, or of a ResNet's first `stages` stages without its thousand labels."""
+def load_vision_config(name: str, stages: int | None = None) -> PreTrainedConfig:
+    """The config of the part that reads pictures, without a classifier's thousand labels."""
     config = _config(name)
-    if config.model_type == "siglip":
-        return _portable(config.vision_config)
-    if config.model_type != "resnet":
-        raise InputError(f"{name} is not a ResNet or a SigLIP of fixed size: its type is {config.model_type}.")
-    dropped = ("id2label", "label2id", "stage_names", "out_features", "out_indices")
-    values = {key: value for key, value in config.to_dict().items() if key not in dropped}
-    return type(config)(**{**values, "depths": config.depths[:stages], "hidden_sizes": config.hidden_sizes[:stages]})
+    config.id2label, config.label2id = {0: "LABEL_0", 1: "LABEL_1"}, {"LABEL_0": 0, "LABEL_1": 1}
+    return _portable(family_of(config).tower_config(config, stages))
 
 
-def load_agreement_config(name: str) -> Any:
-    """The config of SigLIP's text tower."""
-    config = _portable(_config(name).text_config)
-    config.bos_token_id = config.eos_token_id = None  # unused, and transformers warns about its own defaults
+def load_picture_settings(name: str) -> dict[str, Any]:
+    """Our processor's arguments that give pixels as the backbone's own image processor does."""
+    config, source = load_vision_config(name), located(name)
+    family = family_of(config)
+    settings: dict[str, Any] = {"image_size": config.image_size} if family.has_patches else {}
+    repo, revision = source.values()
+    if not cached_file(repo, IMAGE_PROCESSOR_NAME, revision=revision, _raise_exceptions_for_missing_entries=False):
+        return settings | family.picture_settings
+    with quiet():
+        own = AutoImageProcessor.from_pretrained(**source, trust_remote_code=False)
+    size = own.size.get("shortest_edge") or own.size["height"]
+    kept = own.crop_size["height"] if own.do_center_crop else size
+    settings |= {"image_mean": own.image_mean, "image_std": own.image_std, "resample": int(own.resample)}
+    if share := getattr(own, "crop_pct", None):  # a ResNet's, which reads a square of any size
+        return settings | {"crop_share": share}
+    if own.do_center_crop:
+        return settings | {"image_size": kept, "crop_share": kept / size}
+    return settings | {"image_size": size, "whole_picture": True}
+
+
+def load_agreement_config(name: str) -> PreTrainedConfig:
+    """The config of the text tower of a SigLIP or a CLIP."""
+    whole = _config(name)
+    config = _portable(whole.text_config)
+    if hasattr(whole, "projection_dim"):
+        config.projection_dim = whole.projection_dim
+    for key in ("bos_token_id", "eos_token_id"):  # SigLIP's defaults lie outside its vocabulary, and are never used
+        if (getattr(config, key) or 0) >= config.vocab_size:
+            setattr(config, key, None)
     return config
 
 
 def load_agreement_vocabulary(name: str) -> str:
-    """SigLIP's tokenizer as JSON, set to the fixed length that its text tower was trained on."""
+    """The text tower's tokenizer as JSON, set to the lower case and the fixed length that it was trained on."""
     with quiet():
-        tokenizer = TokenizersBackend.from_pretrained(name)
+        tokenizer = TokenizersBackend.from_pretrained(**located(name))
     backend, length = tokenizer.backend_tokenizer, load_agreement_config(name).max_position_embeddings
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
     backend.enable_truncation(length)
     backend.enable_padding(length=length, pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
     return backend.to_str()
@@ -90,7 +111,7 @@ def load_agreement_vocabulary(name: str) -> str:
 def copy_weights(name: str, target: PreTrainedModel) -> None:
     """Fill `target` from the pretrained model `name`, which may have more layers."""
     with quiet():
-        loaded: Any = type(target).from_pretrained(name, config=target.config, output_loading_info=True)
+        loaded: Any = type(target).from_pretrained(**located(name), config=target.config, output_loading_info=True)
     source, report = loaded
     wanted = target.state_dict().keys()
     if missing := sorted(wanted & set(report["missing_keys"])):
@@ -98,38 +119,38 @@ def copy_weights(name: str, target: PreTrainedModel) -> None:
     target.load_state_dict({key: value for key, value in source.state_dict().items() if key in wanted})
 
 
-def has_classifier(name: str) -> bool:
-    """Whether this vision model can name pictures with no training."""
+def names_pictures(name: str) -> bool:
+    """Whether this vision model can say what a picture shows with no training."""
     config = _config(name)
-    return config.model_type == "siglip" or "ResNetForImageClassification" in (config.architectures or ())
-
-
-def image_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
-    """The class names, weight and bias of a ResNet's own classifier, or of SigLIP's embeddings of everyday nouns."""
-    if _config(name).model_type == "siglip":
-        return _noun_classifier(name)
-    with quiet():
-        model: Any = ResNetForImageClassification.from_pretrained(name)
-    names = [model.config.id2label[index].split(",")[0].lower() for index in range(model.config.num_labels)]
-    return names, model.classifier[1].weight.detach(), model.classifier[1].bias.detach()
+    return family_of(config).has_text_tower or "ResNetForImageClassification" in (config.architectures or ())
 
 
 @torch.no_grad()
-def _noun_classifier(name: str) -> tuple[list[str], torch.Tensor, torch.Tensor]:
+def first_tagger(name: str) -> Head:
+    """A text tower's embeddings of everyday nouns, or else the vision model's own classifier."""
+    family = family_of(_config(name))
+    if family.has_text_tower:
+        tower = family.text_tower(load_agreement_config(name)).eval()
+        copy_weights(name, tower)
+        prompts = Tokenizer.from_str(load_agreement_vocabulary(name)).encode_batch([f"a photo of {n}" for n in NOUNS])
+        batches: tuple[Tensor, ...] = torch.tensor([prompt.ids for prompt in prompts]).split(32)
+        weight = torch.nn.functional.normalize(torch.cat([family.caption(tower, ids) for ids in batches]), dim=1)
+        return Head(list(NOUNS), weight, torch.zeros(len(NOUNS)))
     with quiet():
-        tower = SiglipTextModel.from_pretrained(name, config=load_agreement_config(name))
-    prompts = Tokenizer.from_str(load_agreement_vocabulary(name)).encode_batch([f"a photo of {one}" for one in NOUNS])
-    batches = torch.tensor([prompt.ids for prompt in prompts]).split(32)
-    weight = torch.nn.functional.normalize(torch.cat([tower(input_ids=ids).pooler_output for ids in batches]), dim=1)
-    return list(NOUNS), weight, torch.zeros(len(NOUNS))
+        model = AutoModelForImageClassification.from_pretrained(**located(name))
+    names = [model.config.id2label[index].split(",")[0].lower() for index in range(model.config.num_labels)]
+    return Head(names, model.classifier[1].weight.detach(), model.classifier[1].bias.detach())
 
 
-def _config(name: str) -> Any:
-    with quiet():
-        return _portable(AutoConfig.from_pretrained(name, trust_remote_code=False))
+def _config(name: str) -> PreTrainedConfig:
+    try:
+        with quiet():
+            return _portable(AutoConfig.from_pretrained(**located(name), trust_remote_code=False))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot open {name}: {first_line(error)}") from None
 
 
-def _portable(config: Any) -> Any:
+def _portable(config: PreTrainedConfig) -> PreTrainedConfig:
     config.name_or_path = ""  # it would be saved, and may be a folder on this machine
     config.dtype = torch.float32  # training needs full weights, however they were stored
     return config

@@ -8,32 +8,66 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from .errors import InputError
+from .vision import Vit, family_of
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 TASK = "sarcasm-detection"
 LABELS = ("not_sarcastic", "sarcastic")
 BRANCHES = ("film", "coattention", "cls")
 GENERATORS = ("gru", "transformer")
+POOLINGS = ("cls", "mean")
+_CHOICES = {"film_generator": GENERATORS, "pooling": POOLINGS, "pair_format": ("roberta", "bert")}
 
 
-def checked_branches(without: Iterable[str]) -> list[str]:
+def checked_branches(without: Iterable[str], picture_as_words: bool = False, reads_writing: bool = False) -> list[str]:
     """Return the branches to leave out in a fixed order, refusing unknown ones and an empty model."""
     names = {without} if isinstance(without, str) else set(without)
     if unknown := names - set(BRANCHES):
         raise InputError(f"`without` takes {', '.join(BRANCHES)}, not {', '.join(sorted(unknown))}.")
+    if picture_as_words:
+        names.add("film")
+    if (picture_as_words or reads_writing) and "coattention" in names:
+        raise InputError("`picture_as_words` and `reads_writing` need co-attention, which reads the picture's words.")
+    if reads_writing and "film" in names and not picture_as_words:
+        raise InputError("Without FiLM, `reads_writing` needs `picture_as_words`, or the model reads no pictures.")
     if len(names) == len(BRANCHES):
         raise InputError(f"`without` leaves no model: keep at least one of {', '.join(BRANCHES)}.")
     return [name for name in BRANCHES if name in names]
 
 
-class FilmSarcConfig(PreTrainedConfig):
+class Reader:
+    """Which parts of a post a model reads. Its config and its processor both answer this."""
+
+    without: list[str]
+    picture_as_words: bool
+    reads_writing: bool
+
+    @property
+    def has_film(self) -> bool:
+        """Whether pixels reach the verdict, and not only words about them."""
+        return "film" not in self.without
+
+    @property
+    def reads_pictures(self) -> bool:
+        return self.has_film or self.picture_as_words
+
+    @property
+    def reads_attributes(self) -> bool:
+        return "coattention" not in self.without
+
+    @property
+    def can_tag(self) -> bool:
+        return self.reads_pictures and self.reads_attributes
+
+
+class FilmSarcConfig(PreTrainedConfig, Reader):
     """Configuration of a `FilmSarcModel`.
 
     Args:
         text_config: The encoder of the text, which gives P and `[CLS]`. Its `num_hidden_layers` is table 4's.
         attribute_config: The encoder of the attribute words, which gives Q.
-        vision_config: A ResNet, or SigLIP's image tower.
-        agreement_config: SigLIP's text tower. With it, how well text and picture agree joins the fusion.
+        vision_config: A ResNet, a plain vision transformer, or the image tower of a SigLIP or a CLIP.
+        agreement_config: That model's text tower. With it, how well text and picture agree joins the fusion.
         without: The branches to leave out, as in table 3: any of "film", "coattention" and "cls".
         shared_encoder: The text's encoder reads the attributes too, as the second sentence of a pair.
         scaled_coattention: Divide inside co-attention's tanh by the root of the width, and average over the attributes.
@@ -53,6 +87,10 @@ class FilmSarcConfig(PreTrainedConfig):
         temperature: The logits are divided by this.
         threshold: The probability from which `filmsarc predict` calls a post sarcastic.
         format_version: The layout of the checkpoint.
+        picture_as_words: Leave FiLM out, and keep the vision model only to give a picture's attributes.
+        reads_writing: Co-attention also reads what is written in the picture.
+        pooling: What stands for the text in the fusion: its "cls" token, or the "mean" of all tokens that were read.
+        pair_format: How a shared encoder joins its two sentences: as "roberta" does, or as "bert" does.
     """
 
     model_type = "filmsarc"
@@ -88,6 +126,10 @@ class FilmSarcConfig(PreTrainedConfig):
     threshold: float = 0.5
     format_version: int = FORMAT_VERSION
     scaled_coattention: bool = False
+    picture_as_words: bool = False
+    reads_writing: bool = False
+    pooling: str = "cls"
+    pair_format: str = "roberta"
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -96,17 +138,20 @@ class FilmSarcConfig(PreTrainedConfig):
                 f"{FORMAT_VERSION}. Upgrade filmsarc."
             )
         self.format_version = FORMAT_VERSION  # what an earlier version lacks, the defaults supply
-        self.without = checked_branches(self.without)
-        if self.film_generator not in GENERATORS:
-            raise InputError(f"`film_generator` is {' or '.join(GENERATORS)}, not {self.film_generator!r}.")
+        self.without = checked_branches(self.without, self.picture_as_words, self.reads_writing)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise InputError(f"`{name}` is {' or '.join(choices)}, not {getattr(self, name)!r}.")
+        if kwargs.get("num_labels", len(LABELS)) != len(LABELS):
+            raise InputError(f"`num_labels` must be 2: the model has one logit, for {' against '.join(LABELS)}.")
         if not 0 <= self.picture_dropout < 1:
             raise InputError(f"`picture_dropout` must be from 0 to below 1, not {self.picture_dropout}.")
         roberta = {"max_position_embeddings": 514, "type_vocab_size": 1}
         self.text_config = self.text_config or {**roberta, "num_hidden_layers": 1}
-        has_own_encoder = self.uses("coattention") and not self.shared_encoder
+        has_own_encoder = self.reads_attributes and not self.shared_encoder
         self.attribute_config = (self.attribute_config or roberta) if has_own_encoder else None
-        self.vision_config = (self.vision_config or {}) if self.uses("film") else None
-        self.agreement_config = self.agreement_config if self.uses("film") else None
+        self.vision_config = (self.vision_config or {}) if self.reads_pictures else None
+        self.agreement_config = self.agreement_config if self.has_film else None
         self.id2label = dict(enumerate(LABELS))
         self.label2id = {name: index for index, name in enumerate(LABELS)}
         super().__post_init__(**kwargs)
@@ -123,11 +168,11 @@ class FilmSarcConfig(PreTrainedConfig):
 
     @property
     def has_text_encoder(self) -> bool:
-        return self.uses("cls") or self.uses("coattention") or not self.has_gru
+        return self.uses("cls") or self.reads_attributes or not self.has_gru
 
     @property
     def has_gru(self) -> bool:
-        return self.uses("film") and self.film_generator == "gru"
+        return self.has_film and self.film_generator == "gru"
 
     @property
     def has_agreement(self) -> bool:
@@ -135,12 +180,25 @@ class FilmSarcConfig(PreTrainedConfig):
 
     @property
     def needs_picture(self) -> bool:
-        return self.uses("film") and not self.picture_dropout
+        return self.has_film and not self.picture_dropout
 
     @property
     def needs_attributes(self) -> bool:
         """Whether every post must bring its own attribute words."""
-        return self.uses("coattention") and not self.tagger_words
+        return self.reads_attributes and not self.tagger_words
+
+    @property
+    def vision(self) -> Vit:
+        """The adapter for the vision model's family."""
+        return family_of(self.vision_config)
+
+    @property
+    def grid_channels(self) -> int:
+        return self.vision.sizes(self.vision_config, self.film_stage)[0]
+
+    @property
+    def pooled_size(self) -> int:
+        return self.vision.sizes(self.vision_config, self.film_stage)[1]
 
     @property
     def view_sizes(self) -> dict[str, int]:
@@ -150,5 +208,5 @@ class FilmSarcConfig(PreTrainedConfig):
             "cls": self.text_config.hidden_size,
             "coattention": (self.attribute_config or self.text_config).hidden_size,
         }
-        agreement = {"agreement": self.agreement_config.projection_size + 1} if self.has_agreement else {}
+        agreement = {"agreement": self.pooled_size + 1} if self.has_agreement else {}
         return {name: size for name, size in sizes.items() if self.uses(name)} | agreement

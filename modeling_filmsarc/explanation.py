@@ -3,25 +3,25 @@
 import re
 from contextlib import ExitStack
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from .attributes import attribute_words
-from .images import is_absent, open_image
+from .errors import InputError
 from .pixels import visible_box
-from .vision import is_siglip
+
+if TYPE_CHECKING:
+    from .modeling_filmsarc import FilmSarcModel
+    from .processing_filmsarc import FilmSarcProcessor
 
 
 @torch.no_grad()
-def explain_post(model: Any, processor: Any, post: dict[str, Any]) -> dict[str, Any]:
+def explain_post(model: "FilmSarcModel", processor: "FilmSarcProcessor", post: dict[str, Any]) -> dict[str, Any]:
     """docs/explaining.md lists the keys."""
-    config = model.config
-    has_picture = config.uses("film") and (config.needs_picture or not is_absent(post.get("image")))
-    picture = open_image(post.get("image")) if has_picture else None
-    attributes = attribute_words(post.get("attributes")) if config.uses("coattention") else []
-    inputs = processor(text=[post["text"]], images=[picture], attributes=[attributes]).to(model.device)
+    config, post = model.config, processor.complete(post)
+    picture, attributes = post["image"], post["attributes"]
+    inputs = {name: tensor.to(model.device) for name, tensor in processor.encode([post]).items()}
     given: dict[str, Any] = {}  # the inputs of the parts that are looked into
     with ExitStack() as hooks:
         for name, part in model.named_children():
@@ -47,13 +47,12 @@ def explain_post(model: Any, processor: Any, post: dict[str, Any]) -> dict[str, 
         "heat_map": None,
         "coattention": None,
     }
-    if picture is not None:
+    if config.reads_writing:
+        explanation["writing"] = post["writing"]
+    if picture is not None and config.has_film:
         heat = _heat(model.filmed_network, weights["film"], *given["filmed_network"])
-        left, top, right, bottom = visible_box(picture.size, processor.whole_picture)
-        # A patch is a tile of the square. A ResNet's cell is centred on the first pixel of its tile.
-        shift = (
-            0 if is_siglip(config.vision_config) else (right - left) * (1 / len(heat) - 1 / processor.image_size) / 2
-        )
+        left, top, right, bottom = visible_box(picture.size, processor.whole_picture, processor.crop_share)
+        shift = 0 if config.vision.has_patches else (right - left) * (1 / len(heat) - 1 / processor.image_size) / 2
         left, top, right, bottom = box = [side - shift for side in (left, top, right, bottom)]
         row, column = divmod(int(heat.argmax()), heat.shape[1])
         peak = [left + (right - left) * (column + 0.5) / heat.shape[1], top + (bottom - top) * (row + 0.5) / len(heat)]
@@ -77,11 +76,20 @@ def _heat(network: Any, weight: Tensor, grid: Tensor, gamma: Tensor, beta: Tenso
 
 
 def _coattention(
-    model: Any, processor: Any, text: str, attributes: list[str], p: Tensor, _: Tensor, q: Tensor, mask: Tensor
+    model: "FilmSarcModel",
+    processor: "FilmSarcProcessor",
+    text: str,
+    attributes: list[str],
+    p: Tensor,
+    _: Tensor,
+    q: Tensor,
+    mask: Tensor,
 ) -> dict[str, Any]:
     """Equation 3's C by word. A word of several tokens gets their maximum, as in equation 4."""
     affinity = model.coattention.affinity(p, q)[0, 1:-1, 1 : int(mask.sum())].float()  # less [CLS] and the text's [SEP]
     cleaned = processor.clean(text)
+    if not processor.tokenizer.is_fast:
+        raise InputError("Explaining needs a fast tokenizer, which says where each token stands. This one is slow.")
     spelt = processor.tokenizer(
         cleaned, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
     )

@@ -47,18 +47,19 @@ class FilmGenerator(nn.Module):
 
 
 class TransformerFilmGenerator(nn.Module):
-    """Equation 1 with a transformer in the GRU's place: from `[CLS]` and, if there is one, SigLIP's text embedding."""
+    """Equation 1 with a transformer in the GRU's place: from `[CLS]` and, if given, the text tower's embedding."""
 
     def __init__(self, config: FilmSarcConfig) -> None:
         super().__init__()
         self.shape = (config.film_blocks, 2, config.film_channels)
-        size = config.text_config.hidden_size + (config.agreement_config.projection_size if config.has_agreement else 0)
+        size = config.text_config.hidden_size + (config.pooled_size if config.has_agreement else 0)
         self.projection = nn.Linear(size, config.film_blocks * 2 * config.film_channels)
 
-    def forward(self, readings: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, cls: Tensor, caption: Tensor | None) -> tuple[Tensor, Tensor]:
+        readings = [cls] if caption is None else [cls, caption]
         # At a fixed length, a transformer's few huge values cannot swamp gamma.
         state = torch.cat([nn.functional.normalize(reading, dim=1) for reading in readings], dim=1)
-        gamma, beta = self.projection(state.to(readings[0].dtype) * STATE_LENGTH).unflatten(1, self.shape).unbind(dim=2)
+        gamma, beta = self.projection(state.to(cls.dtype) * STATE_LENGTH).unflatten(1, self.shape).unbind(dim=2)
         return 1 + gamma, beta
 
 

@@ -1,7 +1,7 @@
 """The last state of a one-layer GRU, with no step spent on padding.
 
-This gives the values and gradients of `nn.GRU` and uses its weights. `nn.GRU` builds a full gradient of
-the recurrent matrix (200 MB at the paper's width) at every word; here one product covers all words.
+This gives the values and gradients of `nn.GRU` and uses its weights. On a CPU, `nn.GRU` builds a full gradient
+of the recurrent matrix (200 MB at the paper's width) at every word; here one product covers all words.
 """
 
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
+
+from .hooks import is_watched
 
 _WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
@@ -30,6 +32,8 @@ class _OneWeightGradient(torch.autograd.Function):
 def last_state(gru: nn.GRU, inputs: Tensor, lengths: Tensor) -> Tensor:
     """Run over `inputs` (batch, words, size) and return each row's state after its `lengths` words."""
     packed = pack_padded_sequence(inputs, lengths.cpu(), batch_first=True, enforce_sorted=False)
+    if inputs.is_cuda or is_watched(gru):  # cuDNN has one kernel for the whole loop
+        return gru(packed)[1][0]
     sizes = packed.batch_sizes.tolist()  # rows still running at each step, the longest first
     input_weight, weight, input_bias, bias = (getattr(gru, name) for name in _WEIGHTS)
     from_inputs = nn.functional.linear(packed.data, input_weight, input_bias)  # (all words, 3 * hidden)

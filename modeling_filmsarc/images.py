@@ -12,24 +12,27 @@ from urllib.request import Request, urlopen
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from .errors import InputError
+from .text import is_missing
 
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_IMAGE_BYTES = 50_000_000
 FETCH_SECONDS = 20
+
+Picture = str | os.PathLike[str] | bytes | Image.Image  # a string is a path or a URL
 
 
 def is_url(source: object) -> bool:
     return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
 
-def is_absent(source: Any) -> bool:
-    source = _cell_content(source)
-    return source is None or (isinstance(source, str) and not source.strip())
+def is_absent(source: object) -> bool:
+    source = picture_source(source)
+    return is_missing(source) or (isinstance(source, str) and not source.strip())
 
 
 def open_image(source: Any) -> Image.Image:
     """Return an upright RGB image, or raise `InputError` saying that it is blank, missing, too large or broken."""
-    source = _cell_content(source)
+    source = picture_source(source)
     if is_absent(source):
         raise InputError("blank image: none is given")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the picture"
@@ -72,14 +75,14 @@ def fetch(url: str) -> bytes:
     return bytes(data)
 
 
-def _cell_content(source: Any) -> Any:
+def picture_source(source: Any) -> Any:
     """What is in a cell of a `datasets.Image` column that has not been decoded."""
     return source.get("bytes") or source.get("path") if isinstance(source, Mapping) else source
 
 
 def read_file(source: Any) -> bytes:
     """The content of a picture's file, undecoded."""
-    source = _cell_content(source)
+    source = picture_source(source)
     if isinstance(source, bytes | bytearray):
         _check_size(len(source), "the picture")
         return bytes(source)

@@ -3,25 +3,23 @@
 Equations 1 and 2 are in film.py, 3 to 5 in coattention.py, and 6 and 7 in `FilmSarcModel.forward`.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedModel, SiglipTextModel
+from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from .agreement import Agreement
-from .backbones import copy_weights, has_classifier, image_classifier, new_config
+from .backbones import copy_weights, first_tagger, names_pictures
 from .coattention import CoAttention
 from .configuration_filmsarc import FilmSarcConfig
 from .errors import InputError
 from .film import FilmedNetwork, FilmGenerator, TransformerFilmGenerator
-from .pairs import close_gaps, last_tokens, max_length, read_pair
-from .tagger import NO_TOKEN, Tagger
-from .vision import feature_grid, pooled_features, pooling_part, sizes
+from .tagger import Head, Tagger
+from .text_encoder import States, Tokens, build_encoder, close_gaps, emptied, join, mean_state, read, read_pair
 
 if TYPE_CHECKING:
     # `save_pretrained` copies the files that are named here, so a checkpoint always has its pipeline.
@@ -48,6 +46,24 @@ class FilmSarcOutput(ModelOutput):
     tags: Tensor | None = None
 
 
+@dataclass
+class Pictures:
+    """What the vision model saw. It runs only for the posts that need it, and the features hold only those rows."""
+
+    batch_size: int
+    rows: Tensor | None  # None means all
+    features: dict[str, Tensor]  # "grid", "pooled" and "caption"; empty if no row needs them
+
+    def select(self, values: Tensor) -> Tensor:
+        return values if self.rows is None else values[self.rows]
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Back to the whole batch, with zeros for the other posts."""
+        if self.rows is None:
+            return values
+        return values.new_zeros(self.batch_size, values.shape[1]).index_copy(0, self.rows, values)
+
+
 class FloatLinear(nn.Linear):
     """Computes in float32, whatever its weights are. In bfloat16, a logit would be too coarse to rank posts by."""
 
@@ -56,11 +72,21 @@ class FloatLinear(nn.Linear):
             return nn.functional.linear(input, self.weight.float(), self.bias.float())
 
 
+def verdict(z: Tensor, labels: Tensor | None, tags: Tensor | None = None) -> FilmSarcOutput:
+    logits = torch.cat([torch.zeros_like(z), z], dim=1)
+    if labels is None:
+        return FilmSarcOutput(logits=logits, tags=tags)
+    if not ((labels == 0) | (labels == 1)).all():
+        raise InputError(f"A label is 0 or 1, and these are {sorted(set(labels.flatten().tolist()))}.")
+    return FilmSarcOutput(nn.functional.cross_entropy(logits, labels.long()), logits, tags)
+
+
 class FilmSarcModel(PreTrainedModel):
     """Tells whether a post is sarcastic from three views of it: FiLM, `[CLS]` and co-attention."""
 
     config: FilmSarcConfig
     _auto_class: Any = "AutoModel"
+    _keys_to_ignore_on_load_unexpected = [r"\.lora_[AB]\."]  # kept beside the merged weights, for resuming a run
     base_model_prefix = "filmsarc"
     input_modalities = ["image", "text"]
     accepts_loss_kwargs = False
@@ -68,21 +94,22 @@ class FilmSarcModel(PreTrainedModel):
 
     def __init__(self, config: FilmSarcConfig) -> None:
         super().__init__(config)
-        if config.uses("film"):
-            self.vision_encoder: Any = AutoModel.from_config(config.vision_config)
-            self.film_generator: Any = FilmGenerator(config) if config.has_gru else TransformerFilmGenerator(config)
-            self.filmed_network = FilmedNetwork(config, sizes(config)[0])
+        if config.reads_pictures:
+            self.vision_encoder = config.vision.build(config.vision_config)
+        if config.has_film:
+            self.film_generator = FilmGenerator(config) if config.has_gru else TransformerFilmGenerator(config)
+            self.filmed_network = FilmedNetwork(config, config.grid_channels)
         if config.has_text_encoder:
-            self.text_encoder = _encoder(config.text_config)
+            self.text_encoder = build_encoder(config.text_config)
         if config.attribute_config:
-            self.attribute_encoder = _encoder(config.attribute_config)
-        if config.uses("coattention"):
+            self.attribute_encoder = build_encoder(config.attribute_config)
+        if config.reads_attributes:
             widths = config.text_config.hidden_size, config.view_sizes["coattention"]
             self.coattention = CoAttention(*widths, config.scaled_coattention)
         if config.has_agreement:
-            self.agreement_encoder: Any = SiglipTextModel._from_config(config.agreement_config)
-            self.agreement = Agreement(config.agreement_config.projection_size)
-        self.tagger = self._empty_tagger() if config.tagger_words else None
+            self.agreement_encoder = config.vision.text_tower(config.agreement_config)
+            self.agreement = Agreement(config.pooled_size)
+        self.tagger = Tagger(config) if config.tagger_words else None
         self.classifier = FloatLinear(sum(config.view_sizes.values()), 1)
         self.post_init()
         self.train()
@@ -99,87 +126,126 @@ class FilmSarcModel(PreTrainedModel):
         agreement_ids: Tensor | None = None,
         picture_mask: Tensor | None = None,
         frozen: dict[str, Tensor] | None = None,
+        writing_ids: Tensor | None = None,
+        writing_mask: Tensor | None = None,
     ) -> FilmSarcOutput:
         """Score a batch from `FilmSarcProcessor`. A row whose `attribute_mask` is all 0 gets the tagger's words.
 
-        `frozen` holds the "grid", "pooled" and "caption" of frozen backbones, if they have been computed before.
+        `frozen` holds the "grid", "pooled" and "caption" of the posts with pictures, if they were computed before.
         """
-        config, known, views, tags = self.config, dict(frozen or {}), {}, None
-        if config.uses("film") and "grid" not in known:
-            known["grid"] = self.feature_grid(_required(pixel_values, "pixel_values"))
-        if config.has_agreement and "caption" not in known:
-            known["pooled"] = self.pooled_features(known["grid"])
-            known["caption"] = self.caption_features(_required(agreement_ids, "agreement_ids"))
-        if self.training and config.uses("film") and config.picture_dropout:
-            picture_mask = torch.rand(len(known["grid"]), 1, device=self.device) >= config.picture_dropout
-        if config.uses("coattention"):
-            attribute_ids, attribute_mask, tags = self._complete_attributes(attribute_ids, attribute_mask, known)
-            if self.training and picture_mask is not None:
-                attribute_ids, attribute_mask = _drop_attributes(attribute_ids, attribute_mask, picture_mask)
-
-        if config.has_text_encoder:
-            input_ids = _required(input_ids, "input_ids")
-            attention_mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-            p, q, attribute_mask = self._read(input_ids, attention_mask, attribute_ids, attribute_mask)
-            views["cls"] = p[:, 0]
-        if config.uses("coattention"):
-            views["coattention"] = self.coattention(p, attention_mask, q, attribute_mask)
-        if config.uses("film"):
-            if config.has_gru:
-                gamma, beta = self.film_generator(_required(word_ids, "word_ids"))
-            else:
-                gamma, beta = self.film_generator([p[:, 0], known["caption"]] if config.has_agreement else [p[:, 0]])
-            views["film"] = _masked(self.filmed_network(known["grid"], gamma, beta), picture_mask)
-        if config.has_agreement:
-            views["agreement"] = _masked(self.agreement(known["pooled"], known["caption"]), picture_mask)
-
+        text, attributes = _tokens(input_ids, attention_mask), _tokens(attribute_ids, attribute_mask)
+        pictures = self._see(pixel_values, picture_mask, agreement_ids, attributes, frozen)
+        picture_mask, forgotten = self._hide_pictures(picture_mask, pictures.batch_size)
+        words, tags = self._picture_words(attributes, _tokens(writing_ids, writing_mask), pictures, forgotten)
+        p, q = self._read(text, words)
+        views = {
+            "film": lambda: self._film_view(pictures, picture_mask, word_ids, p),
+            "cls": lambda: self._text_view(p, q),
+            "coattention": lambda: self.coattention(*p, *q),
+            "agreement": lambda: self._agreement_view(pictures, picture_mask),
+        }
         # Equation 6: H = concat(Q_film, [CLS], Q_att).
-        fusion = torch.cat([views[name].float() for name in config.view_sizes], dim=1)
+        fusion = torch.cat([views[name]().float() for name in self.config.view_sizes], dim=1)
         # Equation 7: y = sigmoid(z), where z = Wᵀ H + b.
-        z = self.classifier(fusion) / config.temperature
-        logits = torch.cat([torch.zeros_like(z), z], dim=1)
-        loss = None if labels is None else nn.functional.cross_entropy(logits, labels.long())
-        return FilmSarcOutput(loss=loss, logits=logits, tags=tags)
+        return verdict(self.classifier(fusion) / self.config.temperature, labels, tags)
 
-    def feature_grid(self, pixel_values: Tensor) -> Tensor:
-        """The vision model's features that FiLM modulates: (batch, channels, height, width)."""
-        return feature_grid(self.vision_encoder, self.config.film_stage, pixel_values.to(self.dtype))
+    def _film_view(self, pictures: Pictures, mask: Tensor | None, word_ids: Tensor | None, p: States) -> Tensor:
+        """Q_film: the picture's grid, scaled and shifted by the text."""
+        if not pictures.features:
+            return self.classifier.weight.new_zeros(pictures.batch_size, self.config.view_sizes["film"])
+        if self.config.has_gru:
+            gamma, beta = self.film_generator(pictures.select(_required(word_ids, "word_ids")))
+        else:
+            gamma, beta = self.film_generator(pictures.select(p.values[:, 0]), pictures.features.get("caption"))
+        return _masked(pictures.spread(self.filmed_network(pictures.features["grid"], gamma, beta)), mask)
 
-    def pooled_features(self, grid: Tensor) -> Tensor:
-        """One vector for the whole picture, which the tagger and the agreement view read."""
-        with torch.set_grad_enabled(torch.is_grad_enabled() and self.config.has_agreement):
-            return pooled_features(self.vision_encoder, self.config.film_stage, grid)
+    def _text_view(self, p: States, q: States | None) -> Tensor:
+        """The paper's `[CLS]`, or the mean of all that was read."""
+        return p.values[:, 0] if self.config.pooling == "cls" else mean_state(*filter(None, (p, q)))
+
+    def _agreement_view(self, pictures: Pictures, mask: Tensor | None) -> Tensor:
+        if not pictures.features:
+            return self.classifier.weight.new_zeros(pictures.batch_size, self.config.view_sizes["agreement"])
+        return _masked(pictures.spread(self.agreement(pictures.features["pooled"], pictures.features["caption"])), mask)
+
+    def picture_features(self, pixel_values: Tensor, pool: bool = True) -> dict[str, Tensor]:
+        """The "grid" that FiLM modulates and, with `pool`, the "pooled" vector that the tagger and agreement read."""
+        pixels = pixel_values.to(self.classifier.weight.dtype)
+        grid, pooled = self.config.vision.features(self.vision_encoder, self.config.film_stage, pixels, pool)
+        return {"grid": grid} if pooled is None else {"grid": grid, "pooled": pooled}
 
     def caption_features(self, agreement_ids: Tensor) -> Tensor:
-        """SigLIP's embedding of the text. It was trained with its padding unmasked."""
-        return self.agreement_encoder(input_ids=agreement_ids).pooler_output
+        """The text's embedding by the vision model's own text tower."""
+        return self.config.vision.caption(self.agreement_encoder, agreement_ids)
 
-    def _read(self, text_ids: Tensor, text_mask: Tensor, ids: Any, mask: Any) -> tuple[Tensor, Any, Any]:
-        """P and, for co-attention, Q and its mask."""
-        if self.config.uses("coattention") and self.config.shared_encoder:
-            return read_pair(self.text_encoder, text_ids, text_mask, ids, mask)
-        p = self.text_encoder(input_ids=text_ids, attention_mask=text_mask).last_hidden_state
-        if not self.config.uses("coattention"):
-            return p, None, None
-        ids, mask = (tensor[:, : max_length(self.attribute_encoder)] for tensor in (ids, mask))
-        return p, self.attribute_encoder(input_ids=ids, attention_mask=mask).last_hidden_state, mask
+    def _see(
+        self,
+        pixel_values: Tensor | None,
+        picture_mask: Tensor | None,
+        agreement_ids: Tensor | None,
+        attributes: Tokens | None,
+        frozen: dict[str, Tensor] | None,
+    ) -> Pictures:
+        """Run the vision model: for FiLM on the posts with a picture, and otherwise on those without attributes."""
+        config = self.config
+        needed = picture_mask if config.has_film else attributes and attributes.mask[:, :1] == 0
+        # An exported graph has no branches, so there it runs for every post.
+        is_whole = needed is None or torch.compiler.is_exporting() or needed.all()
+        rows = None if needed is None or is_whole else needed.flatten().nonzero().flatten()
+        pictures = Pictures(0 if needed is None else needed.shape[0], rows, dict(frozen or {}))
+        if not config.reads_pictures or (rows is not None and not len(rows)):
+            return pictures
+        if not pictures.features:
+            pool = config.has_agreement or (self.tagger is not None and _lacks_words(attributes))
+            pictures.features = self.picture_features(pictures.select(_required(pixel_values, "pixel_values")), pool)
+        if config.has_agreement and "caption" not in pictures.features:
+            ids = pictures.select(_required(agreement_ids, "agreement_ids"))
+            pictures.features["caption"] = self.caption_features(ids)
+        if rows is None:
+            pictures.batch_size = next(iter(pictures.features.values())).shape[0]
+        return pictures
 
-    def _complete_attributes(
-        self, ids: Tensor | None, mask: Tensor | None, known: dict[str, Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        if ids is not None:
-            mask = torch.ones_like(ids) if mask is None else mask
-            # An exported graph has no branches: if it has a tagger, that always runs.
-            if self.tagger is None if torch.compiler.is_exporting() else mask.any(dim=1).all():
-                return ids, mask, None
-        if self.tagger is None:
+    def _hide_pictures(self, mask: Tensor | None, batch_size: int) -> tuple[Tensor | None, Tensor | None]:
+        """Picture dropout: the mask less the hidden pictures, and the half of those posts that lose their words too."""
+        if not (self.training and self.config.has_film and self.config.picture_dropout):
+            return mask, None
+        device = self.classifier.weight.device
+        hidden = torch.rand(batch_size, 1, device=device) < self.config.picture_dropout
+        return _masked(~hidden, mask), hidden & (torch.rand(batch_size, 1, device=device) >= 0.5)
+
+    def _picture_words(
+        self, given: Tokens | None, writing: Tokens | None, pictures: Pictures, forgotten: Tensor | None
+    ) -> tuple[Tokens | None, Tensor | None]:
+        """What co-attention reads: the attributes, given or the tagger's, and then the writing. Also the tags."""
+        if not self.config.reads_attributes:
+            return None, None
+        pad_id, tags = self.config.text_config.pad_token_id, None
+        if given is not None and not (
+            self.tagger is not None if torch.compiler.is_exporting() else _lacks_words(given)
+        ):
+            words = given
+        elif self.tagger is None:
             raise InputError(NEEDS_ATTRIBUTES)
-        tags = self.tagger(known["pooled"] if "pooled" in known else self.pooled_features(known["grid"]))
-        all_ids, all_mask = self.tagger.spell(tags)
-        if ids is not None and mask is not None:
-            all_ids = torch.cat([ids, all_ids], dim=1)
-            all_mask = torch.cat([mask, all_mask * (mask.sum(dim=1, keepdim=True) == 0)], dim=1)
-        return *close_gaps(all_ids, all_mask, self.config.text_config.pad_token_id), tags
+        else:
+            tags = pictures.spread(self.tagger(_required(pictures.features.get("pooled"), "pixel_values")))
+            ids, mask = self.tagger.spell(tags)
+            if given is None:
+                words = close_gaps(Tokens(ids, mask), pad_id)
+            else:
+                words = join(given, Tokens(ids, mask * (given.mask[:, :1] == 0)), pad_id)
+        if self.config.reads_writing and writing is not None:
+            words = join(words, writing, pad_id)
+        return words if forgotten is None else emptied(words, forgotten), tags
+
+    def _read(self, text: Tokens | None, words: Tokens | None) -> tuple[Any, Any]:
+        """P and Q, each None where this model has no use for it."""
+        if not self.config.has_text_encoder:
+            return None, None
+        if text is None:
+            raise _missing("input_ids")
+        if words is not None and self.config.shared_encoder:
+            return read_pair(self.text_encoder, text, words, self.config.pair_format)
+        return read(self.text_encoder, text), words and read(self.attribute_encoder, words)
 
     def get_input_embeddings(self) -> Any:
         if self.config.has_text_encoder:
@@ -187,13 +253,16 @@ class FilmSarcModel(PreTrainedModel):
         return self.film_generator.embedding
 
     def train(self, mode: bool = True) -> Self:
-        """The vision model's pooling and SigLIP's text tower never learn."""
+        """The vision model keeps its statistics. Only what lies below FiLM's grid may learn."""
         super().train(mode)
         # Done here because `from_pretrained` forgets what `__init__` froze, but ends by calling `eval`.
-        if self.config.uses("film"):
-            pooling_part(self.vision_encoder, self.config.film_stage).requires_grad_(False)
-        if self.config.has_agreement:
-            self.agreement_encoder.requires_grad_(False)
+        config = self.config
+        if config.reads_pictures:
+            vision = self.vision_encoder.eval()
+            for part in config.vision.beside_grid(vision, config.film_stage) if config.has_film else [vision]:
+                part.requires_grad_(False)
+        if config.has_agreement:
+            self.agreement_encoder.eval().requires_grad_(False)
         return self
 
     @torch.no_grad()
@@ -217,23 +286,13 @@ class FilmSarcModel(PreTrainedModel):
             if is_new and self.config.has_agreement:
                 self.classifier.weight[:, -1] = 0  # the cosine is large, and which way it points depends on the task
 
-    def _empty_tagger(self) -> Tagger:
-        config = self.config
-        return Tagger(sizes(config)[1], len(config.tagger_words), config.tagger_word_tokens, config.tagger_top_k)
-
-    def set_tagger(self, words: Sequence[str], weight: Tensor, bias: Tensor, processor: "FilmSarcProcessor") -> None:
-        """Replace the tagger with a linear head (words, features) on `pooled_features`."""
-        spellings = processor.spell(words)
-        self.config.tagger_words = list(words)
-        self.config.tagger_word_tokens = width = max(map(len, spellings))
-        padded = torch.tensor([tokens + [NO_TOKEN] * (width - len(tokens)) for tokens in spellings])
-        self.tagger = self._empty_tagger().to(self.device)
-        self.tagger.load_state_dict(
-            {"weight": weight, "bias": bias, "spellings": padded, "boundaries": torch.tensor(processor.boundaries)}
-        )
-
-    def drop_tagger(self) -> None:
-        self.tagger, self.config.tagger_words = None, []
+    def set_tagger(self, head: Head | None, processor: "FilmSarcProcessor") -> None:
+        """Replace the tagger with a linear head on the pooled features, or remove it."""
+        self.config.tagger_words, self.tagger = list(head.words) if head else [], None
+        if head:
+            spellings = processor.spell(head.words)
+            self.config.tagger_word_tokens = max(map(len, spellings))
+            self.tagger = Tagger(self.config).to(self.device).fill(head, spellings, processor.boundaries)
 
     @classmethod
     def from_backbones(
@@ -253,7 +312,7 @@ class FilmSarcModel(PreTrainedModel):
         Args:
             processor: Gives the word list, the branches to leave out and the kind of FiLM generator.
             text_model: Hub id or folder of a BERT-like encoder. By default, where the processor's tokenizer is from.
-            vision_model: Hub id or folder of a ResNet or a SigLIP, which is the first tagger too. By default, the
+            vision_model: Hub id or folder of the vision model, which is the first tagger too. By default, the
                 processor's.
             text_layers: How many layers read the text. None keeps them all.
             attribute_layers: The same for the attribute words.
@@ -261,43 +320,46 @@ class FilmSarcModel(PreTrainedModel):
             tagger: False spares building the first tagger, when training will fit one to given attributes.
             config_values: Any other `FilmSarcConfig` value.
         """
-        text_model = text_model or str(processor.tokenizer.name_or_path)
+        text_model = text_model or processor.text_model or str(processor.tokenizer.name_or_path)
         vision_model = vision_model or processor.vision_model
         if word_vectors:
             config_values["word_size"] = len(next(iter(word_vectors.values())))
-        model = cls(new_config(processor, text_model, vision_model, text_layers, attribute_layers, config_values))
-        sources = {"text": text_model, "attribute": text_model, "vision": vision_model, "agreement": vision_model}
-        for part, name in sources.items():
-            if encoder := getattr(model, f"{part}_encoder", None):
-                copy_weights(name, encoder)
+        model = cls(processor.model_config(text_model, vision_model, text_layers, attribute_layers, config_values))
+        model.load_backbones(text_model, vision_model)
         if model.config.has_gru and word_vectors:
             with torch.no_grad():
                 for word in word_vectors.keys() & processor.word_index.keys():
-                    model.film_generator.embedding.weight[processor.word_index[word]] = word_vectors[word]
-        if tagger and model.config.uses("film") and model.config.uses("coattention") and has_classifier(vision_model):
-            model.set_tagger(*image_classifier(vision_model), processor)
+                    model.get_parameter("film_generator.embedding.weight")[processor.word_index[word]] = word_vectors[
+                        word
+                    ]
+        if tagger and model.config.can_tag and names_pictures(vision_model):
+            model.set_tagger(first_tagger(vision_model), processor)
         return model
+
+    def load_backbones(self, text_model: str, vision_model: str) -> None:
+        sources = {"text": text_model, "attribute": text_model, "vision": vision_model, "agreement": vision_model}
+        for part, name in sources.items():
+            if encoder := getattr(self, f"{part}_encoder", None):
+                copy_weights(name, encoder)
+
+
+def _tokens(ids: Tensor | None, mask: Tensor | None) -> Tokens | None:
+    return None if ids is None else Tokens(ids, torch.ones_like(ids) if mask is None else mask)
+
+
+def _lacks_words(attributes: Tokens | None) -> bool:
+    return attributes is None or torch.compiler.is_exporting() or not attributes.mask[:, 0].all()
 
 
 def _masked(view: Tensor, picture_mask: Tensor | None) -> Tensor:
     return view if picture_mask is None else view * picture_mask
 
 
-def _drop_attributes(ids: Tensor, mask: Tensor, picture_mask: Tensor) -> tuple[Tensor, Tensor]:
-    """A post without a picture may still bring attributes, so half of the hidden pictures keep theirs."""
-    kept = picture_mask.bool() | (torch.rand(len(ids), 1, device=ids.device) < 0.5)
-    places = torch.arange(ids.shape[1], device=ids.device)
-    return ids.where(kept | (places == 0), last_tokens(ids, mask)), mask * (kept | (places < 2))
-
-
-def _encoder(config: Any) -> PreTrainedModel:
-    encoder = AutoModel.from_config(config)
-    if hasattr(encoder, "pooler"):
-        encoder.pooler = None  # never used, and an unused weight stops distributed training
-    return encoder
-
-
 def _required(tensor: Tensor | None, name: str) -> Tensor:
     if tensor is None:
-        raise InputError(f"This model needs `{name}`. Pass it the output of its own processor.")
+        raise _missing(name)
     return tensor
+
+
+def _missing(name: str) -> InputError:
+    return InputError(f"This model needs `{name}`. Pass it the output of its own processor.")

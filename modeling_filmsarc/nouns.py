@@ -1,4 +1,4 @@
-"""What SigLIP's tagger can see in a picture when the training data names nothing itself."""
+"""What a SigLIP or a CLIP is asked to look for in a picture, to name it with no training."""
 
 _BY_TOPIC = """
 man woman child baby boy girl couple family friends crowd selfie face hand feet eyes hair beard smile tattoo
@@ -24,4 +24,8 @@ party wedding concert protest meeting speech interview graduation funeral parade
 birthday gift balloons toy videogame cards heart flag money gun knife tools pills cigarette bandage box
 rubbish mess laundry dishes graffiti stain damage darkness
 """
-NOUNS = tuple(_BY_TOPIC.split())
+_STATES = """
+broken burnt dirty empty crowded flooded frozen messy rotten spilled torn wet wilted injured asleep angry crying bored
+sunny cloudy tidy delicious luxury celebration error warning delay litter mould paperwork puddle blizzard wreck
+"""
+NOUNS = (*_BY_TOPIC.split(), *_STATES.split())

@@ -1,44 +1,149 @@
-"""The two kinds of vision model, a ResNet and SigLIP's image tower, behind the same few functions."""
+"""One adapter for each family of vision model. Nothing else in the package asks which family it has."""
 
 from typing import Any
 
+import torch
+import transformers
 from torch import Tensor, nn
+from torch.nn.functional import normalize
+from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
 
-from .configuration_filmsarc import FilmSarcConfig
-from .trunk import run_stages, run_trunk
-
-
-def is_siglip(vision_config: Any) -> bool:
-    return vision_config.model_type == "siglip_vision_model"
+from .errors import InputError
+from .resnet import run_resnet
 
 
-def sizes(config: FilmSarcConfig) -> tuple[int, int]:
-    """The channels of the feature grid, and the length of the pooled features."""
-    vision = config.vision_config
-    if is_siglip(vision):
-        return vision.hidden_size, vision.hidden_size
-    return vision.hidden_sizes[config.film_stage - 1], vision.hidden_sizes[-1]
+class Vit:
+    """A plain vision transformer, such as DINOv2. The other families change what differs for them."""
+
+    model_types: tuple[str, ...] = ("vit", "dinov2", "dinov2_with_registers")
+    has_text_tower = False  # with one, a model can measure agreement and name pictures with no training
+    has_patches = True  # a patch is a tile of the square, while a convolution's cell is centred on its tile's corner
+    # For a backbone that comes without an image processor. Otherwise the defaults are ImageNet's.
+    picture_settings: dict[str, object] = {}
+
+    def tower_config(self, pretrained: Any, stages: int | None) -> PreTrainedConfig:
+        """The part of a pretrained model's config that reads pictures. A convolutional one is cut after `stages`."""
+        return pretrained
+
+    def build(self, config: PreTrainedConfig) -> PreTrainedModel:
+        encoder = AutoModel.from_config(config)
+        if hasattr(encoder, "pooler"):
+            encoder.pooler = None  # a classifier's checkpoint has no weights for it
+        return encoder
+
+    def sizes(self, config: Any, stage: int) -> tuple[int, int]:
+        """The channels of the grid, and the length of the pooled features."""
+        return config.hidden_size, config.hidden_size
+
+    def features(self, encoder: Any, stage: int, pixels: Tensor, pool: bool) -> tuple[Tensor, Tensor | None]:
+        """The grid (batch, channels, height, width) and, at least if `pool` asks for it, one vector a picture."""
+        output, side = encoder(pixel_values=pixels), pixels.shape[-1] // encoder.config.patch_size
+        grid = output.last_hidden_state[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        return grid, normalize(self._pooled(output).float(), dim=1)
+
+    def _pooled(self, output: Any) -> Tensor:
+        return output.last_hidden_state[:, 0]
+
+    def layers(self, encoder: Any, stage: int) -> list[nn.Module]:
+        """The layers or blocks below the grid, the lowest first."""
+        return list(next(part for part in encoder.modules() if isinstance(part, nn.ModuleList)))
+
+    def beside_grid(self, encoder: Any, stage: int) -> list[nn.Module | Tensor]:
+        """The parts that the grid does not depend on. They never learn."""
+        return [weight for name, weight in encoder.named_parameters() if name.endswith("mask_token")]
+
+    def exact_parts(self, encoder: Any) -> list[nn.Module]:
+        """What stays in float32 when the rest is rounded: here, all that feeds the sum through the layers."""
+        inside = {part for layer in self.layers(encoder, 0) for part in layer.modules() if isinstance(part, nn.Linear)}
+        return [part for part in encoder.modules() if part not in inside and list(part.parameters(recurse=False))]
+
+    def text_tower(self, config: PreTrainedConfig) -> PreTrainedModel:
+        raise InputError(f"A {self.model_types[0]} has no text tower, so it cannot have an `agreement_config`.")
+
+    def caption(self, tower: PreTrainedModel, ids: Tensor) -> Tensor:
+        """The text tower's embedding. It was trained with its padding unmasked."""
+        return tower(input_ids=ids).pooler_output
 
 
-def feature_grid(encoder: Any, film_stage: int, pixel_values: Tensor) -> Tensor:
-    if not is_siglip(encoder.config):
-        return run_trunk(encoder, film_stage, pixel_values)
-    patches = encoder.post_layernorm(encoder.encoder(inputs_embeds=encoder.embeddings(pixel_values)).last_hidden_state)
-    return patches.unflatten(1, (encoder.config.image_size // encoder.config.patch_size, -1)).permute(0, 3, 1, 2)
+class Siglip(Vit):
+    model_types = ("siglip", "siglip_vision_model")
+    has_text_tower = True
+    picture_settings = {"whole_picture": True, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+
+    def tower_config(self, pretrained: Any, stages: int | None) -> PreTrainedConfig:
+        return pretrained.vision_config
+
+    def _pooled(self, output: Any) -> Tensor:
+        return output.pooler_output
+
+    def beside_grid(self, encoder: Any, stage: int) -> list[nn.Module | Tensor]:
+        return [encoder.head]
+
+    def text_tower(self, config: PreTrainedConfig) -> PreTrainedModel:
+        return transformers.SiglipTextModel(config)  # type: ignore[arg-type]
 
 
-def pooled_features(encoder: Any, film_stage: int, grid: Tensor) -> Tensor:
-    if not is_siglip(encoder.config):
-        return run_stages(encoder.encoder.stages[film_stage:], grid).float().mean(dim=(2, 3))
-    return nn.functional.normalize(encoder.head(grid.flatten(2).mT).float(), dim=1)
+class Clip(Vit):
+    model_types = ("clip", "clip_vision_model")
+    has_text_tower = True
+
+    def tower_config(self, pretrained: Any, stages: int | None) -> PreTrainedConfig:
+        pretrained.vision_config.projection_dim = pretrained.projection_dim
+        return pretrained.vision_config
+
+    def build(self, config: PreTrainedConfig) -> PreTrainedModel:
+        return transformers.CLIPVisionModelWithProjection(config)  # type: ignore[arg-type]
+
+    def sizes(self, config: Any, stage: int) -> tuple[int, int]:
+        return config.hidden_size, config.projection_dim
+
+    def _pooled(self, output: Any) -> Tensor:
+        return output.image_embeds
+
+    def beside_grid(self, encoder: Any, stage: int) -> list[nn.Module | Tensor]:
+        return [encoder.vision_model.post_layernorm, encoder.visual_projection]
+
+    def text_tower(self, config: PreTrainedConfig) -> PreTrainedModel:
+        return transformers.CLIPTextModelWithProjection(config)  # type: ignore[arg-type]
+
+    def caption(self, tower: PreTrainedModel, ids: Tensor) -> Tensor:
+        return tower(input_ids=ids).text_embeds
 
 
-def grid_layers(encoder: Any, film_stage: int) -> list[nn.Module]:
-    """The transformer layers or residual blocks below the grid, the lowest first."""
-    if is_siglip(encoder.config):
-        return list(encoder.encoder.layers)
-    return [block for stage in encoder.encoder.stages[:film_stage] for block in stage.layers]
+class ResNet(Vit):
+    model_types = ("resnet",)
+    has_patches = False
+
+    def tower_config(self, pretrained: Any, stages: int | None) -> PreTrainedConfig:
+        dropped = ("stage_names", "out_features", "out_indices")
+        values = {key: value for key, value in pretrained.to_dict().items() if key not in dropped}
+        return type(pretrained)(**values | {key: values[key][:stages] for key in ("depths", "hidden_sizes")})
+
+    def build(self, config: PreTrainedConfig) -> PreTrainedModel:
+        return AutoModel.from_config(config)
+
+    def sizes(self, config: Any, stage: int) -> tuple[int, int]:
+        return config.hidden_sizes[:stage][-1], config.hidden_sizes[-1]
+
+    def features(self, encoder: Any, stage: int, pixels: Tensor, pool: bool) -> tuple[Tensor, Tensor | None]:
+        grid, top = run_resnet(encoder, stage, pixels, to_the_top=pool)
+        return grid, None if top is None else top.mean(dim=(2, 3), dtype=torch.float32)
+
+    def layers(self, encoder: Any, stage: int) -> list[nn.Module]:
+        return [block for one in encoder.encoder.stages[:stage] for block in one.layers]
+
+    def beside_grid(self, encoder: Any, stage: int) -> list[nn.Module | Tensor]:
+        return list(encoder.encoder.stages[stage:])
+
+    def exact_parts(self, encoder: Any) -> list[nn.Module]:
+        """Three quarters of ResNet-50's rounding error would come from its stem and first block."""
+        return [encoder.embedder, encoder.encoder.stages[0].layers[0]]
 
 
-def pooling_part(encoder: Any, film_stage: int) -> nn.Module:
-    return encoder.head if is_siglip(encoder.config) else encoder.encoder.stages[film_stage:]
+FAMILIES = {name: family() for family in (ResNet, Siglip, Clip, Vit) for name in family.model_types}
+
+
+def family_of(config: PreTrainedConfig) -> Vit:
+    if config.model_type not in FAMILIES:
+        raise InputError(f"A vision model's type is one of {', '.join(FAMILIES)}, not {config.model_type}.")
+    return FAMILIES[config.model_type]

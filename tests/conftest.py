@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from stand_in import TOKEN, Files, Hub
 
@@ -23,6 +24,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     FILMSARC_SOURCE_URL=HUB.url,
+    ORT_DISABLE_TELEMETRY="1",
     GRADIO_ANALYTICS_ENABLED="False",
     GRADIO_TEMP_DIR=os.path.join(HOME, "gradio"),
 )
@@ -76,7 +78,7 @@ def cli(capsys, caplog):
     """Runs a command in this process. Its `err` includes what was logged."""
     from helpers import Result
 
-    from modeling_filmsarc.cli import main
+    from filmsarc_command import main
 
     def run(*arguments):
         capsys.readouterr()
@@ -89,15 +91,27 @@ def cli(capsys, caplog):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    """The demo, with nothing but its defaults."""
-    from modeling_filmsarc.cli import main
+def trained(tmp_path_factory, worker_id):
+    """Trains a named run once, for all parallel workers."""
+    from filmsarc_command import main
 
-    folder = tmp_path_factory.mktemp("runs") / "demo"
-    HUB.requests.clear()
-    assert main(["train", "--output_dir", str(folder)]) == 0
-    assert not HUB.requests, "the demo must download nothing"
-    return folder
+    def train(name, *flags):
+        own = tmp_path_factory.getbasetemp()
+        folder = (own if worker_id == "master" else own.parent) / name
+        with FileLock(folder.with_suffix(".lock")):
+            if not (folder / "test_results.json").exists():
+                before = len(HUB.requests)
+                assert main(["train", *map(str, flags), "--output_dir", str(folder)]) == 0
+                assert len(HUB.requests) == before, "a run on the demo must download nothing"
+        return folder
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def checkpoint(trained):
+    """The demo, with nothing but its defaults."""
+    return trained("demo")
 
 
 @pytest.fixture(scope="session")
@@ -124,16 +138,19 @@ def text_checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def siglip_checkpoint(tmp_path_factory):
-    """The `siglip` preset on small random backbones, briefly trained on the demo."""
-    from helpers import siglip_flags
+def siglip_checkpoint(trained):
+    """The `siglip` preset on small random backbones, trained until its probabilities spread."""
+    from helpers import SHORT, siglip_flags
 
-    from modeling_filmsarc.cli import main
+    return trained("siglip", *siglip_flags(), *SHORT, "--film_learning_rate", 3e-3, "--max_steps", 200)
 
-    folder = tmp_path_factory.mktemp("runs") / "siglip"
-    short = ("--max_train_samples", "256", "--max_eval_samples", "64", "--num_train_epochs", "1")
-    assert main(["train", *siglip_flags(), *short, "--output_dir", str(folder)]) == 0
-    return folder
+
+@pytest.fixture(scope="session")
+def words_checkpoint(trained):
+    """The `starter` preset on small random backbones, with a tagger that is fitted to the demo's words."""
+    from helpers import SHORT, words_flags
+
+    return trained("words", *words_flags(), *SHORT, "--max_steps", 40, "--fit_tagger", "--tagger_pictures", 200)
 
 
 @pytest.fixture

@@ -12,18 +12,21 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import pandas as pd
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import SiglipConfig, SiglipModel, TokenizersBackend
 
 from modeling_filmsarc.data.demo import demo_posts
-from modeling_filmsarc.training.arguments import ModelArguments
+from modeling_filmsarc.training.arguments import ModelArguments, settings_from
 from modeling_filmsarc.training.assemble import assemble
+from modeling_filmsarc.training.flags import given_flags
 
 ROOT = Path(__file__).parents[1]
 ABLATIONS = [[], ["film"], ["coattention"], ["cls"], ["film", "coattention"], ["film", "cls"], ["coattention", "cls"]]
 QUICK = ("--preset", "tiny", "--num_train_epochs", "1", "--per_device_train_batch_size", "8")
+SHORT = ("--max_eval_samples", 100, "--learning_rate", 2e-3, "--eval_strategy", "no", "--save_strategy", "no")
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Result:
 
     @property
     def rows(self):
-        return list(csv.DictReader(io.StringIO(self.out, newline="")))
+        return pd.read_csv(io.StringIO(self.out), dtype=str, keep_default_na=False).to_dict("records")
 
     def refused(self, *phrases):
         assert self.status == 2, self
@@ -95,6 +98,30 @@ def siglip_model(**flags):
 def siglip_flags():
     sizes = ("--film_channels", "16", "--film_head_channels", "16", "--film_output_size", "16", "--bf16", "false")
     return ("--preset", "siglip", "--text_model", "tiny", "--vision_model", tiny_siglip(), *sizes)
+
+
+def words_model(**flags):
+    """The same with the `starter` preset's parts."""
+    parts = {"picture_as_words": True, "reads_writing": True, "pooling": "mean", "text_cleaning": "social"}
+    return siglip_model(**parts | {"without": ["film"]} | flags)
+
+
+def words_flags():
+    return ("--preset", "starter", "--text_model", "tiny", "--vision_model", tiny_siglip(), "--bf16", "false")
+
+
+def meme(text="WHEN THE WIFI WORKS", size=(480, 240)):
+    picture = Image.new("RGB", size, "skyblue")
+    ImageDraw.Draw(picture).text((12, size[1] // 2), text, "black", anchor="lm", font_size=36)
+    return saved(picture)
+
+
+def probability(answer):
+    return answer["score"] if answer["label"] == "sarcastic" else 1 - answer["score"]
+
+
+def parse_settings(flags):
+    return settings_from(given_flags([str(flag) for flag in flags]))
 
 
 def write_table(path, count, columns=("id", "text", "image", "attributes", "label")):

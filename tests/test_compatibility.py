@@ -8,8 +8,8 @@ from helpers import without_package
 
 import modeling_filmsarc
 from modeling_filmsarc import FilmSarcPipeline, load_posts
-from modeling_filmsarc.checkpoints import load_checkpoint
 from modeling_filmsarc.configuration_filmsarc import FORMAT_VERSION
+from modeling_filmsarc.inference.checkpoints import Checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 each_format = pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def stored_posts(fixture):
 @each_format
 @pytest.mark.parametrize("cleaning", ["benchmark", "light", "leaky"])
 def test_todays_code_gives_the_stored_scores(fixture, cleaning):
-    model, processor = load_checkpoint(str(fixture / "checkpoint"))
+    model, processor = Checkpoint(fixture / "checkpoint").load()
     assert processor.text_cleaning == "benchmark"
     processor.text_cleaning = cleaning
     detect = FilmSarcPipeline(model, processor=processor, device="cpu")

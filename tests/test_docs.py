@@ -5,8 +5,8 @@ import re
 import pytest
 from helpers import ROOT
 
-from modeling_filmsarc.cli import COMMANDS, main
-from modeling_filmsarc.tweets import clean
+from filmsarc_command import COMMANDS, main
+from modeling_filmsarc.text import clean
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

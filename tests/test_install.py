@@ -19,7 +19,7 @@ def test_installed_from_a_git_url_it_trains_predicts_and_stages(table, tmp_path)
     shutil.rmtree(source)
     script = f"""
 import modeling_filmsarc
-from modeling_filmsarc.cli import main
+from filmsarc_command import main
 from modeling_filmsarc.data.card import dataset_card
 assert modeling_filmsarc.__file__.startswith({str(target)!r})
 assert main(["train", *{QUICK}, "--dataset", "posts.csv"]) == 0

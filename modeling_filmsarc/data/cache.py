@@ -1,13 +1,14 @@
 """The folder for downloads, inside that of `datasets`, so that HF_HOME and HF_DATASETS_CACHE move it too."""
 
 import hashlib
-import uuid
 from pathlib import Path
 
-import datasets
+from .files import write_whole
 
 
 def cache_folder(name: str) -> Path:
+    import datasets  # which takes a second, so only on need
+
     return Path(datasets.config.HF_DATASETS_CACHE) / "filmsarc" / name
 
 
@@ -15,12 +16,10 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file so that no other process, and no later run, can find half of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+def file_digest(name: str) -> str | None:
+    """Identifies a dataset that is one file, so that `evaluate` can keep to the rows that training held out."""
+    path = Path(name).expanduser()
+    return digest(path.read_bytes()) if path.is_file() else None
 
 
 def stored(content: bytes) -> str:

@@ -1,5 +1,6 @@
 """From a table's columns and cells to posts."""
 
+import logging
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,13 +9,14 @@ from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from ..attributes import attribute_words
 from ..configuration_filmsarc import FilmSarcConfig
 from ..errors import InputError
 from ..images import is_url
-from ..tweets import check_text
-from .post import Post
+from ..text import attribute_words, check_text
+from .post import Post, Wanted
 from .tables import is_blank, plain
+
+logger = logging.getLogger(__name__)
 
 _LABELS = {
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "notsarcastic", "nonsarcastic"), 0),
@@ -34,13 +36,36 @@ class TableOptions:
     text_column: str = field(default="text", metadata={"help": "The column of texts."})
     image_column: str = field(default="image", metadata={"help": "The column of image paths or URLs."})
     attributes_column: str = field(default="attributes", metadata={"help": "The optional column of attribute words."})
+    writing_column: str = field(default="writing", metadata={"help": "The optional column of what is written in them."})
     label_column: str = field(default="label", metadata={"help": "The column of labels."})
     encoding: str | None = field(default=None, metadata={"help": "A text file's encoding. Detected if not given."})
 
 
 def required_roles(config: FilmSarcConfig) -> list[str]:
     """The columns without which a checkpoint cannot score a post."""
-    return ["text", *["image"] * config.needs_picture, *["attributes"] * config.needs_attributes]
+    needs = {"text": not config.reads_writing, "image": config.needs_picture, "attributes": config.needs_attributes}
+    return [role for role, is_needed in needs.items() if is_needed]
+
+
+def check_one_post(post: Collection[str], config: FilmSarcConfig) -> None:
+    """For a post that is given as flags."""
+    if missing := [f"--{role}" for role in required_roles(config) if role not in post]:
+        raise InputError(f"This checkpoint needs {' and '.join(missing)}.")
+    if not {"text", "image", "writing"} & set(post):
+        raise InputError("Give a post with --text, --image or both.")
+    for role in sorted(set(post) - set(optional_roles(Wanted.by(config)))):
+        logger.warning("This checkpoint does not read a post's %s, so --%s changes nothing.", role, role)
+
+
+def optional_roles(wanted: Wanted) -> list[str]:
+    """The columns that are read where they are there."""
+    reads = {"image": wanted.photos, "attributes": wanted.attributes, "writing": wanted.writing}
+    return ["text", *(role for role, is_read in reads.items() if is_read is not False)]
+
+
+def header_names(options: TableOptions, reads_writing: bool) -> list[str]:
+    """One of these marks a table's header. Memes need no column of texts."""
+    return [options.text_column, *((options.image_column, options.writing_column) if reads_writing else ())]
 
 
 class PostReader:
@@ -52,7 +77,6 @@ class PostReader:
         folder: Path | None,
         columns: Collection[str],
         options: TableOptions,
-        *,
         required: Collection[str],
         optional: Collection[str],
         repeated: Iterable[str] = (),
@@ -60,14 +84,16 @@ class PostReader:
         """`folder` is where image paths start from; None for data from the Hub, which may not name local files."""
         self.source, self.folder = source, folder
         self.columns: dict[str, str] = {}
-        for role in (*required, *optional):
+        unknown = set(map(plain, columns)) - {"id", "split", *map(plain, vars(options).values())}
+        for role in dict.fromkeys((*required, *optional)):
             wanted = getattr(options, f"{role}_column", role)
             found = [name for name in columns if plain(name) == plain(wanted)]
             if wanted in found and wanted != role:
                 found = [wanted]
             if len(found) > 1 or set(found) & set(repeated):
                 raise InputError(f"{source} has more than one column called {wanted!r}. Rename all but one.")
-            if not found and (role in required or wanted != role):
+            # Without a column of texts, any column that is not known may be that one under another name.
+            if not found and (role in required or wanted != role or (role == "text" and unknown)):
                 raise InputError(
                     f"{source} has no column {wanted!r}. Its columns are {', '.join(map(repr, columns)) or 'none'}. "
                     f"Name the right one with --{role}_column."
@@ -84,7 +110,8 @@ class PostReader:
                 post.split = _choice(SPLIT_NAMES, cells["split"], "split", "train, validation or test")
             if "label" in cells:
                 post.label = _choice(_LABELS, cells["label"], "label", "0/1, true/false, yes/no or a label's name")
-            post.text = _text(cells["text"])
+            post.text = _text(cells.get("text"))
+            post.writing = None if is_blank(cells.get("writing")) else _text(cells["writing"])
             post.attributes = [] if is_blank(cells.get("attributes")) else attribute_words(cells["attributes"])
             post.image = self._image(cells.get("image"))
         except InputError as error:

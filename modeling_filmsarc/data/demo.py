@@ -9,6 +9,7 @@ import random
 
 from .post import Post
 from .scenes import draw_scene
+from .sources import NamedDataset
 
 ROWS = {"train": 2400, "validation": 200, "test": 400}
 _HAPPY = ("lovely", "wonderful", "perfect", "great", "beautiful", "delightful")
@@ -23,6 +24,19 @@ _CAPTIONS = (
     "{mood} {subject}, as usual",
     "I must say that my {subject} looks {mood}",
 )
+_CARD = """---
+pretty_name: filmsarc synthetic demo
+license: apache-2.0
+tags: [synthetic]
+---
+
+# The filmsarc demo (synthetic)
+
+Every picture, caption and label here is made by code. A post is sarcastic when the mood of its caption and
+that of its drawn scene disagree. Each caption and each scene stands once under each label, so neither tells
+alone. The set shows that a model fuses text and picture; it says nothing about real sarcasm.
+`box` is the telling object's left, top, right and bottom, in pixels.
+"""
 
 
 def demo_posts() -> list[Post]:
@@ -46,6 +60,7 @@ def _split(split: str, rows: int) -> list[Post]:
                 name = f"synthetic-{split}-{len(posts)}"
                 label = int(happy != pleasant)
                 posts.append(Post(name, name, text, png.getvalue(), scene.attributes, label, scene.box, split))
+                posts[-1].writing = ""  # nothing is written in a scene
     chance.shuffle(posts)
     return posts
 
@@ -54,3 +69,6 @@ def _caption(happy: bool, chance: random.Random) -> str:
     mood = chance.choice(_HAPPY if happy else _UNHAPPY)
     caption = chance.choice(_CAPTIONS).format(mood=mood, subject=chance.choice(_SUBJECTS))
     return caption.replace(" a awful", " an awful").replace(" a ugly", " an ugly")
+
+
+DEMO = NamedDataset("demo", "the filmsarc demo (synthetic)", lambda *_: demo_posts(), lambda: _CARD, "tiny")

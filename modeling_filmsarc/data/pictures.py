@@ -10,7 +10,8 @@ from tqdm.auto import tqdm
 
 from ..errors import InputError
 from ..images import fetch, is_url, open_image
-from .cache import cache_folder, digest, write_whole
+from .cache import cache_folder, digest
+from .files import write_whole
 from .post import Post
 
 FETCH_THREADS = 16
@@ -61,5 +62,6 @@ def _failures(job: Callable[[Any], Any], items: Iterable[Any], threads: int, tit
 
     items = list(items)
     with ThreadPoolExecutor(threads) as pool:
-        results = tqdm(pool.map(attempt, items), title, len(items), leave=False, delay=1, disable=title is None)
+        hidden = None if title else True  # None shows the bar only on a terminal
+        results = tqdm(pool.map(attempt, items), title, len(items), leave=False, delay=1, disable=hidden)
         return {item: problem for item, problem in zip(items, results, strict=True) if problem}

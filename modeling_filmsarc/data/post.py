@@ -1,19 +1,11 @@
-"""A post on its way from any source to a dataset, and the columns of that dataset."""
+"""A post on its way from any source to a model, and which parts of it a job wants."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
-from datasets import ClassLabel, Features, Image, List, Value
-
-from ..configuration_filmsarc import LABELS
+from ..configuration_filmsarc import Reader
 
 SPLITS = ("train", "validation", "test")
-FEATURES = Features(
-    id=Value("string"),
-    text=Value("string"),
-    image=Image(),
-    attributes=List(Value("string")),
-    label=ClassLabel(names=list(LABELS)),
-)
 
 
 @dataclass
@@ -27,3 +19,20 @@ class Post:
     box: list[int] | None = None
     split: str | None = None
     problem: str | None = None  # why the post cannot be used
+    writing: str | None = None  # None leaves it to be read from the picture
+    dataset: str = ""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """False leaves a part unread, and None takes it if the source has it at hand."""
+
+    photos: bool | None = None
+    attributes: bool = True
+    writing: bool | None = None
+    words_suffice: bool = False  # a source that describes every photo need not fetch them
+
+    @classmethod
+    def by(cls, model: Reader) -> Self:
+        photos = None if model.picture_as_words else model.has_film
+        return cls(photos, model.reads_attributes, model.reads_writing, model.picture_as_words)

@@ -1,27 +1,32 @@
 """`load_posts`: from any source of labelled posts to checked train, validation and test splits."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset, DatasetDict, Features, List, Value
+from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, List, Value
 
 from ..configuration_filmsarc import LABELS
 from ..errors import InputError
-from .columns import TableOptions
-from .demo import demo_posts
-from .mmsd import TEXT_FILES, benchmark_posts
-from .pictures import check_pictures
-from .post import FEATURES, SPLITS, Post
+from ..text import unmarked
+from .arguments import DataOptions
+from .checking import usable
+from .post import SPLITS, Post, Wanted
+from .registry import NAMED
 from .splits import fill_splits, subset
-from .user_data import user_posts
+from .user_data import local_path, user_posts
 
 logger = logging.getLogger(__name__)
 
-BUILT_IN = ("demo", *TEXT_FILES)
-ROWS_NAMED = 20
+FEATURES = {
+    "id": Value("string"),
+    "text": Value("string"),
+    "image": Image(),
+    "attributes": List(Value("string")),
+    "label": ClassLabel(names=list(LABELS)),
+}
+_WHERE_GIVEN = {"box": List(Value("int32"), length=4), "writing": Value("string")}
 
 
 def load_posts(
@@ -29,6 +34,7 @@ def load_posts(
     *,
     data_dir: str | Path | None = None,
     photos: bool = True,
+    writing: bool | None = None,
     seed: int = 42,
     max_train_samples: int | None = None,
     max_eval_samples: int | None = None,
@@ -38,38 +44,55 @@ def load_posts(
     """Load posts as the splits `train`, `validation` and `test`, with id, text, image, attributes and label.
 
     Args:
-        dataset: "demo" (synthetic), "mmsd", "mmsd2", a table, a folder of tables named by split, or a Hub id.
-        data_dir: A local copy of the benchmark. Without it, the benchmark is downloaded.
+        dataset: "demo" (synthetic), "mmsd", "mmsd2", "tweeteval", "isarcasm", a table, a folder of tables named by
+            split, or a Hub id.
+        data_dir: A local copy of a named dataset. Without it, that is downloaded.
         photos: False neither fetches nor checks pictures, and leaves `image` empty.
+        writing: True adds the benchmark's `writing` column. A table's own is kept unless this is False.
         seed: For splits that have to be made, and for the subsets.
         max_train_samples: Keep a random subset of the training split.
         max_eval_samples: The same for each of the other two.
         skip_bad_rows: Leave out the rows that cannot be used, instead of raising an error that names them.
-        table_options: `text_column`, `image_column`, `attributes_column`, `label_column` and `encoding`.
+        table_options: `text_column`, `image_column`, `attributes_column`, `writing_column`, `label_column`,
+            `encoding` and `dataset_config`.
     """
-    posts = read_posts(str(dataset), data_dir, TableOptions(**table_options), photos=photos)
+    options = DataOptions(data_dir=str(data_dir) if data_dir else None, **table_options)
+    check_options([str(dataset)], options)
+    posts = read_posts(str(dataset), options, Wanted(photos, writing=writing))
     fill_splits(posts, seed)
     posts = sample_splits(posts, max_train_samples, max_eval_samples, seed)
-    return by_split(usable(posts, photos=photos, skip_bad_rows=skip_bad_rows))
+    return by_split(usable(posts, skip_bad_rows))
 
 
-def read_posts(
-    dataset: str, data_dir: str | Path | None, options: TableOptions, *, photos: bool | None, attributes: bool = True
-) -> list[Post]:
-    """The posts of any source, unchecked. Pictures and attributes that are not asked for are left out.
+def check_options(datasets: Collection[str], options: DataOptions) -> None:
+    """Refuse a dataset that cannot be there, and an option that none of them would use."""
+    on_hub = [name for name in datasets if name not in NAMED and local_path(name) is None]
+    if options.data_dir and not (NAMED.keys() - {"demo"}) & set(datasets):
+        raise InputError(f"--data_dir is for --dataset {', '.join(list(NAMED)[1:])}, not for {', '.join(datasets)}.")
+    if options.dataset_config and not on_hub:
+        raise InputError(f"--dataset_config is for a dataset on the Hub, not for {', '.join(datasets)}.")
 
-    `photos=None` takes pictures if the source has any.
-    """
-    if dataset in TEXT_FILES:
-        posts = benchmark_posts(dataset, data_dir, photos is not False)
-    elif data_dir:
-        raise InputError(f"--data_dir is for --dataset mmsd or mmsd2, and the dataset is {dataset}.")
+
+def read_posts(dataset: str, options: DataOptions, wanted: Wanted) -> list[Post]:
+    """The posts of any source, unchecked."""
+    if dataset in NAMED:
+        posts = NAMED[dataset].read(Path(options.data_dir).expanduser() if options.data_dir else None, wanted)
     else:
-        posts = demo_posts() if dataset == "demo" else user_posts(dataset, options, photos, attributes)
+        posts = user_posts(dataset, options, wanted)
     for post in posts:
-        post.image = None if photos is False else post.image
-        post.attributes = post.attributes if attributes else []
+        post.dataset = dataset
+        post.image = None if wanted.photos is False else post.image
+        post.attributes = post.attributes if wanted.attributes else []
     return posts
+
+
+def remove_marks(posts: list[Post]) -> None:
+    """For a model that believes an author's own `#sarcasm`, which would otherwise earn it its figures."""
+    marked = [post for post in posts if unmarked(post.text) != post.text]
+    for post in marked:
+        post.text = unmarked(post.text)
+    if marked:
+        logger.info("Removed marks such as #sarcasm from %s posts, so that no figure rests on them.", len(marked))
 
 
 def sample_splits(posts: list[Post], train: int | None, evaluation: int | None, seed: int) -> list[Post]:
@@ -77,36 +100,13 @@ def sample_splits(posts: list[Post], train: int | None, evaluation: int | None, 
     return [post for name, size in sizes for post in subset([p for p in posts if p.split == name], size, seed)]
 
 
-def usable(posts: list[Post], *, photos: bool, skip_bad_rows: bool, needs_attributes: bool = False) -> list[Post]:
-    """The posts that have all that a run reads. Any other stops the run or, if allowed, is reported and left out."""
-    if photos:
-        check_pictures(posts)
-    for post in posts:
-        if needs_attributes and not post.attributes:
-            post.problem = post.problem or "no attributes, which a model without pictures needs for co-attention"
-    if bad := [post for post in posts if post.problem]:
-        named = "".join(f"\n  {post.where}: {post.problem}" for post in bad[:ROWS_NAMED])
-        named += f"\n  and {len(bad) - ROWS_NAMED:,} more" if len(bad) > ROWS_NAMED else ""
-        summary = f"{len(bad):,} of {len(posts):,} rows ({label_counts(bad)})"
-        if not skip_bad_rows:
-            raise InputError(f"Cannot use {summary}:{named}\nMend them, or pass --skip_bad_rows to go on without them.")
-        logger.warning("Skipping %s:%s", summary, named)
-    return [post for post in posts if not post.problem]
-
-
-def label_counts(posts: Collection[Post]) -> str:
-    counts = Counter(post.label for post in posts)
-    parts = [f"{counts[index]:,} {name}" for index, name in enumerate(LABELS)]
-    return ", ".join(parts + [f"{counts[None]:,} with no label"] * bool(counts[None]))
-
-
 def by_split(posts: list[Post]) -> DatasetDict:
-    splits = {name: [post for post in posts if post.split == name] for name in SPLITS}
-    return DatasetDict({name: to_dataset(rows) for name, rows in splits.items() if rows})
-
-
-def to_dataset(posts: list[Post]) -> Dataset:
-    features = Features(FEATURES)
-    if any(post.box for post in posts):
-        features["box"] = List(Value("int32"), length=4)
-    return Dataset.from_dict({name: [getattr(post, name) for post in posts] for name in features}, features)
+    given = {name: kind for name, kind in _WHERE_GIVEN.items() if any(getattr(post, name) for post in posts)}
+    features = Features(FEATURES | given)
+    splits = {name: rows for name in SPLITS if (rows := [post for post in posts if post.split == name])}
+    return DatasetDict(
+        {
+            name: Dataset.from_dict({column: [getattr(post, column) for post in rows] for column in features}, features)
+            for name, rows in splits.items()
+        }
+    )

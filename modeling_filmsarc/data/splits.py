@@ -4,7 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
-from ..tweets import clean
+from ..text import clean
 from .post import Post
 
 HELD_OUT = 0.1  # of the rows, for each missing split
@@ -27,7 +27,7 @@ def fill_splits(posts: list[Post], seed: int) -> None:
 
 
 def _words(post: Post) -> Hashable:
-    return clean(post.text, "light").casefold() or post.image
+    return clean(post.text, "light").casefold() or post.image or post.writing
 
 
 def _deal(pool: list[Post], names: list[str], key: Callable[[Post], Hashable], chance: random.Random) -> None:

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -46,7 +46,7 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     return next(one for one in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 2))) if one not in taken)
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())  # NaN differs from itself
 
 
@@ -55,13 +55,14 @@ class Table:
     """A file of rows. Opening it reads it through once, so that a fault in its structure shows before any work.
 
     Attributes:
+        header_names: The header is the first row that has one of these. The first is the column of texts.
         columns: The names in the file's order. Blank ones are numbered, and a repeated one gets a suffix.
         repeated: The names that stand more than once.
         schema: The column types of a Parquet file.
     """
 
     path: Path
-    text_column: str = "text"
+    header_names: Sequence[str] = ("text",)
     encoding: str | None = None
 
     def __post_init__(self) -> None:
@@ -112,11 +113,12 @@ class Table:
             yield from file
 
     def _is_header(self, cells: Iterable[Any]) -> bool:
-        return plain(self.text_column) in map(plain, cells)
+        return not set(map(plain, self.header_names)).isdisjoint(map(plain, cells))
 
     def _no_header(self, top: Iterable[Any]) -> InputError:
+        beginning = ", ".join(map(str, top))[:200].strip()
         return InputError(
-            f"{self.path} has no column {self.text_column!r} (it begins: {', '.join(map(str, top))[:200].strip()!r}). "
+            f"{self.path} has no column {self.header_names[0]!r} (it begins: {beginning!r}). "
             "Name the column of texts with --text_column."
         )
 
@@ -133,12 +135,11 @@ class Table:
         outline = re.sub(f'(?:"[^"]*"|[^{SEPARATORS}])+', "x", top[-1])
         # With one column there is nothing to separate, and a comma belongs to the text.
         separator = "\x1f" if outline == "x" else csv.Sniffer().sniff(outline, SEPARATORS).delimiter
-        csv.field_size_limit(MAX_CELL_CHARACTERS)
         reader = csv.reader((line for part in (top[-1:], lines) for line in part), delimiter=separator, strict=True,
                             skipinitialspace=separator + " " in top[-1])  # fmt: skip
         number = len(top)
         try:
-            for cells in reader:
+            while (cells := _next_row(reader)) is not None:
                 yield number, cells
                 number += 1
         except csv.Error as error:
@@ -208,7 +209,16 @@ class Table:
         return number, row
 
 
-def _sheet_text(cell: Any) -> str:
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The csv module's limit on a cell holds for the whole process, so it is raised only while a row is read."""
+    usual = csv.field_size_limit(MAX_CELL_CHARACTERS)
+    try:
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(usual)
+
+
+def _sheet_text(cell: object) -> str:
     if cell is None:
         return ""
     if isinstance(cell, str):

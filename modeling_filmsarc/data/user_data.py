@@ -4,28 +4,32 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import datasets
 
 from ..errors import InputError, first_line
+from .arguments import DataOptions
 from .cache import stored
-from .columns import SPLIT_NAMES, PostReader, TableOptions
-from .post import Post
+from .columns import SPLIT_NAMES, PostReader, header_names, optional_roles
+from .mmsd import CARD_TITLE
+from .post import Post, Wanted
+from .registry import NAMED
 from .tables import SUFFIXES, Table
 
 
-def user_posts(dataset: str, options: TableOptions, photos: bool | None, attributes: bool) -> list[Post]:
-    roles: dict[str, Any] = {
-        "required": ["text", "label", *["image"] * bool(photos)],
-        "optional": ["id", *["image"] * (photos is None), *["attributes"] * attributes],
-    }
+def user_posts(dataset: str, options: DataOptions, wanted: Wanted) -> list[Post]:
+    needs = {"text": not wanted.writing, "label": True, "image": wanted.photos}
+    required, optional = [role for role in needs if needs[role]], ["id", *optional_roles(wanted)]
     if (path := local_path(dataset)) is None:
-        posts = _hub_posts(dataset, options, roles)
+        read = _hub_posts(dataset, options, required, optional)
     else:
         files = _split_files(path) if path.is_dir() else [(path, None)]
-        posts = (post for file, split in files for post in _table_posts(file, split, options, **roles))
-    return [replace(post, image=stored(post.image)) if isinstance(post.image, bytes) else post for post in posts]
+        read = (post for file, split in files for post in _table_posts(file, split, options, required, optional))
+    posts = [replace(post, image=stored(post.image)) if isinstance(post.image, bytes) else post for post in read]
+    if wanted.photos and path and (card := path / "README.md").is_file() and CARD_TITLE.encode() in card.read_bytes():
+        for post in (post for post in posts if not post.image):
+            post.problem = post.problem or "missing image: this is an export of a partial copy of the benchmark"
+    return posts
 
 
 def local_path(dataset: str) -> Path | None:
@@ -37,7 +41,7 @@ def local_path(dataset: str) -> Path | None:
         raise InputError(f"There is no file {path}.")
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", dataset) and not path.parent.exists():
         return None
-    raise InputError(f"--dataset {dataset} is not demo, mmsd, mmsd2, a file, a folder or a Hub id such as owner/name.")
+    raise InputError(f"--dataset {dataset} is not {', '.join(NAMED)}, a file, a folder or a Hub id such as owner/name.")
 
 
 def _split_files(folder: Path) -> list[tuple[Path, str | None]]:
@@ -56,9 +60,9 @@ def _split_files(folder: Path) -> list[tuple[Path, str | None]]:
 
 
 def _table_posts(
-    path: Path, split: str | None, options: TableOptions, required: list[str], optional: list[str]
+    path: Path, split: str | None, options: DataOptions, required: list[str], optional: list[str]
 ) -> Iterator[Post]:
-    table = Table(path, options.text_column, options.encoding)
+    table = Table(path, header_names(options, "text" not in required), options.encoding)
     if not table.count:
         raise InputError(f"{path} has no rows.")
     optional = optional if split else [*optional, "split"]
@@ -72,16 +76,16 @@ def _table_posts(
         yield post
 
 
-def _hub_posts(name: str, options: TableOptions, roles: dict[str, Any]) -> Iterator[Post]:
+def _hub_posts(name: str, options: DataOptions, required: list[str], optional: list[str]) -> Iterator[Post]:
     try:
-        splits = datasets.load_dataset(name)
+        splits = datasets.load_dataset(name, options.dataset_config)
     except Exception as error:  # from the Hub's client, its HTTP library or `datasets`
         raise InputError(f"{name} is not a file or folder, and the Hub did not give it: {first_line(error)}") from None
     if not (known := [split for split in splits if split.lower() in SPLIT_NAMES]):
         raise InputError(f"{name} has no split named train, validation or test, only {', '.join(splits)}.")
     for split in known:
         rows = splits[split]
-        reader = PostReader(f"{name} {split}", None, rows.column_names, options, **roles)
+        reader = PostReader(f"{name} {split}", None, rows.column_names, options, required=required, optional=optional)
         for number, row in enumerate(row for batch in rows.with_format("arrow").iter(64) for row in batch.to_pylist()):
             post = reader.read(number, row)
             post.split = SPLIT_NAMES[split.lower()]

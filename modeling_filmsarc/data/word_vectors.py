@@ -9,7 +9,7 @@ import torch
 from huggingface_hub import hf_hub_download
 
 from ..errors import InputError, first_line
-from ..tweets import words
+from ..text import words
 
 GLOVE_REPO = "stanfordnlp/glove"
 GLOVE_ZIP = "glove.twitter.27B.zip"

@@ -7,7 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from openpyxl.cell import WriteOnlyCell
 
 from ..errors import InputError
+from .files import whole_file
 
 Write = Callable[[list[list[Any]]], None]  # takes rows, each with a cell for every column
 
@@ -32,6 +33,8 @@ def check_output(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
     """Refuse, before any work, a format that is unknown or that could not hold these rows whole."""
     if path is None:
         return
+    if path.is_dir():
+        raise InputError(f"--output {path} is a folder. Name a file.")
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"--output must end in {', '.join(_WRITERS)}, and it is {path}.")
     if path.suffix.lower() == ".xlsx":
@@ -43,15 +46,17 @@ def check_output(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
                 )
 
 
-def open_writer(path: Path | None, schema: pa.Schema) -> AbstractContextManager[Write]:
+@contextmanager
+def open_writer(path: Path | None, schema: pa.Schema) -> Iterator[Write]:
     """Write in the format of the path's suffix or, without a path, verbatim CSV to standard output."""
     if path is None:
-        return nullcontext(_csv(sys.stdout, schema, as_text))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return _WRITERS[path.suffix.lower()](path, schema)
+        yield _csv(sys.stdout, schema, as_text)
+        return
+    with whole_file(path) as partial, _WRITERS[path.suffix.lower()](partial, schema) as write:
+        yield write
 
 
-def as_text(cell: Any) -> str:
+def as_text(cell: object) -> str:
     if cell is None:
         return ""
     if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
@@ -78,7 +83,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _escaped(cell: Any) -> str:
+def _escaped(cell: object) -> str:
     text = as_text(cell)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
@@ -144,10 +149,8 @@ def _xlsx(path: Path, schema: pa.Schema) -> Iterator[Write]:
         book = openpyxl.Workbook(write_only=True)  # keeps its rows on disk
         sheet = book.create_sheet("predictions")
         write([schema.names])
-        try:
-            yield write
-        finally:
-            book.save(file)
+        yield write
+        book.save(file)
 
 
 _WRITERS = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".parquet": _parquet, ".xlsx": _xlsx}

@@ -1,24 +1,27 @@
-"""The model card."""
+"""The model card. Its words are in card.md."""
 
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from ..configuration_filmsarc import TASK
-from ..data.mmsd_sources import PHOTO_DATASET
-from ..markdown import literal, table
-from ..training.metrics import NAMES
+from ..data.mmsd import PHOTO_DATASET
+from ..data.registry import NAMED
+from ..evaluation.markdown import literal, table
+from ..evaluation.metrics import NAMES
+from ..pipeline_filmsarc import FilmSarcPipeline
+from ..processing_filmsarc import FilmSarcProcessor
 from . import handler
 from .record import Record
 
-_BENCHMARKS = {"mmsd": ("MMSD", "mmsd-v1"), "mmsd2": ("MMSD2.0", "mmsd-v2")}
-
 
 def model_card(
-    repo_id: str, revision: str | None, licence: str | None, model: Any, processor: Any, record: Record,
+    repo_id: str, revision: str | None, licence: str | None, detect: FilmSarcPipeline, record: Record,
     examples: list[dict[str, Any]], answers: list[list[dict[str, Any]]],
 ) -> ModelCard:  # fmt: skip
     """`answers` holds the pipeline's two labels for each example."""
+    processor, pairs = detect.processor, list(zip(examples, answers, strict=True))
     data = _metadata(repo_id, licence, record, processor)
     data["widget"] = [
         {
@@ -26,32 +29,46 @@ def model_card(
             "text": " ".join(post["text"].split()),
             "output": [{"label": one["label"], "score": round(one["score"], 4)} for one in answer],
         }
-        for number, (post, answer) in enumerate(zip(examples, answers, strict=True), 1)
+        for number, (post, answer) in enumerate(pairs, 1)
     ]
-    sections = [
-        f"# {repo_id.split('/')[-1]}",
-        *(f"> **{notice}**" for notice in record.notices(processor)),
-        "Tells whether a post, a text with a picture, is sarcastic. It was trained with filmsarc, which implements "
-        '[Gupta et al., "FiLMing Multimodal Sarcasm Detection with Attention"](https://arxiv.org/abs/2110.00416).',
-        _usage(repo_id, revision, model.config, examples[0]),
-        _examples(examples, answers),
-        _results(record, processor),
-        _training(model, processor, record),
-        _limitations(model.config, processor, record),
-    ]
-    return ModelCard(f"---\n{data.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+    at = f", revision={revision!r}" if revision else ""
+    post = {key: repr(value) for key, value in examples[0].items()}
+    if "image" in post:
+        post["image"] = f"hf_hub_download({repo_id!r}, {post['image']}{at})"
+    return ModelCard.from_template(
+        data,
+        template_str=Path(__file__).with_suffix(".md").read_text(encoding="utf-8"),
+        name=data.model_name,
+        notices=record.notices(processor),
+        source=f"{repo_id!r}{at}",
+        post=post,
+        config=detect.model.config,
+        processor=processor,
+        max_posts=handler.MAX_POSTS,
+        examples=pairs,
+        literal=literal,
+        own_card=record.own_card,
+        results=_results(record),
+        test_set=record.results and _test_set(record, processor),
+        majority=record.results.get("test_majority_accuracy"),
+        training=_training(detect, record),
+        is_benchmark=PHOTO_DATASET in record.hub_datasets,
+    )
 
 
-def _metadata(repo_id: str, licence: str | None, record: Record, processor: Any) -> ModelCardData:
-    is_demo = record.dataset == "demo"
-    hub_dataset = PHOTO_DATASET if record.dataset in _BENCHMARKS else None if is_demo else record.dataset
+def _metadata(repo_id: str, licence: str | None, record: Record, processor: FilmSarcProcessor) -> ModelCardData:
+    is_demo, only = record.datasets == ["demo"], record.datasets[0] if len(record.datasets) == 1 else None
     results = [
         EvalResult(
             task_type="text-classification",
             task_name="Multimodal sarcasm detection",
-            dataset_type=hub_dataset or ("synthetic" if is_demo else "private"),
+            dataset_type=record.hub_datasets[0]
+            if only and record.hub_datasets
+            else "synthetic"
+            if is_demo
+            else "private",
             dataset_name=_test_set(record, processor),
-            dataset_config=_BENCHMARKS[record.dataset][1] if record.dataset in _BENCHMARKS else None,
+            dataset_config=NAMED[only].hub_config if only in NAMED else None,
             dataset_split="test",
             metric_type=name,
             metric_value=record.results[f"test_{name}"],
@@ -62,77 +79,24 @@ def _metadata(repo_id: str, licence: str | None, record: Record, processor: Any)
     return ModelCardData(
         library_name="transformers",
         pipeline_tag="text-classification",  # the Hub has no tag for classifying a text with a picture
-        tags=["filmsarc", TASK, "multimodal", *["synthetic"] * is_demo],
+        tags=["filmsarc", TASK, "multimodal", *(["synthetic"] if is_demo else [])],
         license=licence or ("apache-2.0" if is_demo else "unknown"),
         base_model=record.base_models or None,
         # With two base models, the Hub would take this one for a merge.
         base_model_relation="finetune" if record.base_models else None,
-        datasets=[hub_dataset] if hub_dataset else None,
+        datasets=record.hub_datasets or None,
         model_name=repo_id.split("/")[-1],
         eval_results=results or None,
     )
 
 
-def _test_set(record: Record, processor: Any) -> str:
-    names = {"demo": "the filmsarc demo (synthetic)", None: "the author's own posts"}
-    name = (
-        _BENCHMARKS[record.dataset][0] if record.dataset in _BENCHMARKS else names.get(record.dataset, record.dataset)
-    )
+def _test_set(record: Record, processor: FilmSarcProcessor) -> str:
+    names = (NAMED[name].title if name in NAMED else name or "the author's own posts" for name in record.datasets)
     leak = ", with the whitespace leak open" if processor.text_cleaning == "leaky" else ""
-    return f"{record.results['test_rows']:,} test posts of {name}{leak}"
+    return f"{record.results['test_rows']:,} test posts of {' and '.join(dict.fromkeys(names))}{leak}"
 
 
-def _usage(repo_id: str, revision: str | None, config: Any, example: dict[str, Any]) -> str:
-    at = f", revision={revision!r}" if revision else ""
-    values = {key: repr(value) for key, value in example.items()}
-    if "image" in example:
-        values["image"] = f"hf_hub_download({repo_id!r}, {example['image']!r}{at})"
-    post = "".join(f"    {key!r}: {value},\n" for key, value in values.items())
-    imports = "from huggingface_hub import hf_hub_download\n" if "image" in example else ""
-    notes = ["`image` is a path, a URL, bytes or a PIL image."] if config.uses("film") else ["It reads no pixels."]
-    if config.uses("film") and not config.needs_picture:
-        notes.append("A post may also come without one.")
-    if config.needs_attributes:
-        notes.append("Every post needs `attributes`, words that say what its picture shows.")
-    elif config.uses("coattention"):
-        notes.append("The model names what the picture shows by itself; give `attributes` to use your own words.")
-    return f"""## Usage
-
-Install what `requirements.txt` lists. The model's code is in this repo.
-
-```python
-{imports}from transformers import pipeline
-
-detect = pipeline({TASK!r}, model={repo_id!r}{at}, trust_remote_code=True)
-post = {{
-{post}}}
-print(detect(post))
-```
-
-{" ".join(notes)} `score` belongs to the label returned, and `top_k=None` gives both labels.
-
-On an Inference Endpoint, send `{{"inputs": {{"text": ..., "image": BASE64}}}}`, or a list of up to
-{handler.MAX_POSTS} such posts. `handler.py` states the limits on size."""
-
-
-def _examples(examples: list[dict[str, Any]], answers: list[list[dict[str, Any]]]) -> str:
-    rows = [
-        [
-            f'<img src="{post["image"]}" width="96">' if "image" in post else "",
-            literal(post["text"]),
-            literal(", ".join(best["attributes"])),
-            f"`{best['label']}` ({best['score']:.2f})",
-        ]
-        for post, (best, _) in zip(examples, answers, strict=True)
-    ]
-    intro = "The widget shows only their texts. Drawn scenes are synthetic, and show the format, not the model's skill."
-    shown = table(["Picture", "Text", "Attributes", "Answer"], rows)
-    return f"## Examples\n\nThese answers were computed by this model. {intro}\n\n{shown}"
-
-
-def _results(record: Record, processor: Any) -> str:
-    if not record.results:
-        return "## Results\n\nNo test results were recorded with this checkpoint."
+def _results(record: Record) -> str:
     prefixes = {"test": "The posts as given", "test_tagged": "With the built-in tagger's attributes"}
     names = [name for name in (*NAMES, "ece") if f"test_{name}" in record.results]
     rows = [
@@ -140,47 +104,21 @@ def _results(record: Record, processor: Any) -> str:
         for prefix, title in prefixes.items()
         if f"{prefix}_f1" in record.results
     ]
-    return (
-        f"## Results\n\nOn {_test_set(record, processor)}, at a threshold of 0.5. F1 is the sarcastic class's. Always "
-        f"answering the majority class has an accuracy of {record.results['test_majority_accuracy']:.4f}.\n\n"
-        + table(["Input", *names], rows)
-    )
+    return table(["Input", *names], rows) if rows else ""
 
 
-def _training(model: Any, processor: Any, record: Record) -> str:
-    values = {
-        "parameters": f"{model.num_parameters():,}",
+def _training(detect: FilmSarcPipeline, record: Record) -> dict[str, object]:
+    config = detect.model.config
+    return {
+        "parameters": f"{detect.model.num_parameters():,}",
         "base models": ", ".join(record.base_models) or None,
-        "without": ", ".join(model.config.without) or None,
-        "text_layers": model.config.text_config.num_hidden_layers if model.config.has_text_encoder else None,
-        "attribute_layers": getattr(model.config.attribute_config, "num_hidden_layers", None),
-        "text_cleaning": processor.text_cleaning,
+        "without": ", ".join(config.without) or None,
+        "text_layers": config.text_config.num_hidden_layers if config.has_text_encoder else None,
+        "attribute_layers": getattr(config.attribute_config, "num_hidden_layers", None),
+        "text_cleaning": detect.processor.text_cleaning,
         "training posts": record.results.get("train_rows"),
         **record.settings,
         "epochs run": record.results.get("epochs"),
-        "temperature": model.config.temperature,
-        "threshold": round(model.config.threshold, 4),
+        "temperature": config.temperature,
+        "threshold": round(config.threshold, 4),
     }
-    rows = [[name, f"`{value}`"] for name, value in values.items() if value is not None]
-    return f"## Training\n\n{table(['Setting', 'Value'], rows)}"
-
-
-def _limitations(config: Any, processor: Any, record: Record) -> str:
-    points = [
-        "Sarcasm rests on context that one post seldom holds. Do not use this model to judge or moderate people.",
-        "Expect lower scores on other topics, languages and years than those of its training posts.",
-        f"A text is cut after {processor.max_tokens} tokens.",
-    ]
-    if config.uses("film"):
-        part = "a picture" if processor.whole_picture else "the middle of a picture"
-        points.append(f"It sees {part} at a low resolution, and misses most writing in it.")
-    if config.temperature == 1:
-        points.append("Its probabilities have not been calibrated.")
-    else:
-        points.append("Its probabilities were calibrated on its validation posts, and hold only for posts like those.")
-    if record.dataset in _BENCHMARKS:
-        points.append(
-            "The benchmark's two classes come from different dates, so topics partly give its labels away. Its tweets "
-            "and photos belong to their authors, and have no stated licence."
-        )
-    return "## Limitations\n\n" + "\n".join(f"- {point}" for point in points)

@@ -6,13 +6,12 @@ from typing import Any
 from PIL import Image
 
 from ..configuration_filmsarc import FilmSarcConfig
-from ..data.columns import PostReader, TableOptions, required_roles
+from ..data.columns import PostReader, TableOptions, optional_roles, required_roles
 from ..data.demo import showcase_posts
 from ..data.pictures import check_pictures
-from ..data.post import Post
+from ..data.post import Post, Wanted
 from ..data.tables import Table
 from ..errors import InputError
-from ..flags import Parser
 from ..images import open_image
 
 FOLDER = "examples"
@@ -20,17 +19,12 @@ MAX_EXAMPLES = 8
 MAX_SIDE = 512
 
 
-def add_examples_flag(parser: Parser) -> None:
-    text = f"A table of up to {MAX_EXAMPLES} posts to show, with the columns text and image. Else drawn scenes."
-    parser.add_argument("--examples", type=Path, metavar="TABLE", help=text)
-
-
-def write_examples(folder: Path, config: FilmSarcConfig, table: Path | None) -> list[dict[str, Any]]:
+def write_examples(folder: Path, config: FilmSarcConfig, table: str | None) -> list[dict[str, Any]]:
     """Write their pictures under `folder`, and return posts whose `image` is relative to it."""
     examples = []
-    for number, post in enumerate(_from_table(table, config) if table else showcase_posts(), 1):
+    for number, post in enumerate(_from_table(Path(table), config) if table else showcase_posts(), 1):
         example: dict[str, Any] = {"text": post.text}
-        if config.uses("film"):
+        if config.reads_pictures and post.image:
             example["image"] = f"{FOLDER}/{number}.png"
             picture = open_image(post.image).copy()
             picture.thumbnail((MAX_SIDE, MAX_SIDE))
@@ -47,14 +41,10 @@ def _from_table(path: Path, config: FilmSarcConfig) -> list[Post]:
     table = Table(path)
     if not 1 <= table.count <= MAX_EXAMPLES:
         raise InputError(f"--examples takes 1 to {MAX_EXAMPLES} posts, and {path} has {table.count:,}.")
-    reader = PostReader(
-        str(path), path.parent, table.columns, TableOptions(),
-        required=list(dict.fromkeys([*required_roles(config), *["image"] * config.uses("film")])),
-        optional=["attributes"] * config.uses("coattention"), repeated=table.repeated,
-    )  # fmt: skip
+    roles = ["text", *required_roles(config)], optional_roles(Wanted.by(config))
+    reader = PostReader(str(path), path.parent, table.columns, TableOptions(), *roles, table.repeated)
     posts = [reader.read(number, row) for number, row in table]
-    if config.uses("film"):
-        check_pictures(posts)
+    check_pictures([post for post in posts if post.image or config.needs_picture])
     for post in posts:
         if post.problem or (config.needs_attributes and not post.attributes):
             raise InputError(f"{post.where}: {post.problem or 'this checkpoint needs attributes'}")

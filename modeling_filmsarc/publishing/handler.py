@@ -1,8 +1,9 @@
 """The handler for Inference Endpoints. It is copied into the model repo, so it imports nothing of filmsarc.
 
 A request is `{"inputs": POST}` or `{"inputs": [POST, ...]}`, and may have `"parameters": {"top_k": ...}`.
-A post is `{"text": ..., "image": BASE64}`, and may have `attributes`. A model that was trained with picture
-dropout also takes one without `image`. A bad request raises `ValueError`.
+A post is `{"text": ..., "image": BASE64}`, and may have `attributes` and `writing`. A model that can do without a
+picture takes one without `image`, and one that reads writing takes one without `text`.
+A bad request raises `ValueError`.
 """
 
 import base64
@@ -36,19 +37,27 @@ class EndpointHandler:
         if len(given) > MAX_POSTS:
             raise ValueError(f"A request may hold {MAX_POSTS} posts, and this one has {len(given)}.")
 
-        posts = [_checked(post, index) for index, post in enumerate(given)]
-        if self.detect.model.config.uses("film"):
-            _open_images(posts, required=self.detect.model.config.needs_picture)
+        config = self.detect.model.config
+        posts = [_checked(post, index, config.reads_writing) for index, post in enumerate(given)]
+        if config.reads_pictures:
+            _open_images(posts, required=config.needs_picture)
         answers = self.detect(posts, batch_size=BATCH_SIZE, **parameters)
         return answers if is_batch else answers[0]
 
 
-def _checked(post: Any, index: int) -> dict[str, Any]:
+def _checked(post: Any, index: int, takes_memes: bool) -> dict[str, Any]:
+    if (
+        takes_memes
+        and isinstance(post, dict)
+        and post.get("text") is None
+        and (post.get("image") or post.get("writing"))
+    ):
+        post = {**post, "text": ""}
     if not isinstance(post, dict) or not isinstance(post.get("text"), str):
         raise ValueError(f"Post {index} must be an object whose `text` is a string.")
     if not isinstance(post.get("attributes"), str | list | None):
         raise ValueError(f"Post {index}: `attributes` must be a string or a list of strings.")
-    return {key: post.get(key) for key in ("text", "image", "attributes")}
+    return {key: post.get(key) for key in ("text", "image", "attributes", "writing")}
 
 
 def _open_images(posts: list[dict[str, Any]], required: bool) -> None:

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from ..analysis.inference import fold_batch_norms
+from ..inference.fast_paths import fold_batch_norms
 
 _PLACEHOLDER = "LastState"
 _WIDTHS = {"input_ids": "tokens", "attention_mask": "tokens", "word_ids": "words"}
 _WIDTHS |= {"attribute_ids": "attribute_tokens", "attribute_mask": "attribute_tokens"}
+_WIDTHS |= {"writing_ids": "writing_tokens", "writing_mask": "writing_tokens"}
 OPSET = 21
 # One word of gru.py's loop. ONNX's own GRU operator would hide its matrix from quantization.
 _STEP = """

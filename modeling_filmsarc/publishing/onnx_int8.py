@@ -7,7 +7,6 @@ import onnx
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from ..configuration_filmsarc import FilmSarcConfig
-from ..vision import is_siglip
 
 # Small blocks round SigLIP with a third of the error. A model on a ResNet does without them, and has less to read.
 SMALL_BLOCK, LARGE_BLOCK = 16, 128
@@ -17,7 +16,7 @@ INT8_ARITHMETIC = 4  # ONNX Runtime's `accuracy_level`
 def quantize_products(source: Path, target: Path, config: FilmSarcConfig) -> None:
     """Each block of a row gets a scale of its own, so a few huge values do no harm and the batch does not matter."""
     logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.ERROR)
-    block = LARGE_BLOCK if config.uses("film") and not is_siglip(config.vision_config) else SMALL_BLOCK
+    block = LARGE_BLOCK if config.reads_pictures and not config.vision.has_patches else SMALL_BLOCK
     quantizer = MatMulNBitsQuantizer(
         onnx.load(source), bits=8, block_size=block, is_symmetric=True, accuracy_level=INT8_ARITHMETIC
     )

@@ -1,10 +1,11 @@
 """What a training run wrote about itself, less anything that names the machine that it ran on."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ..training.run_folder import RESULTS_FILE, read_json, read_settings
+from ..data.registry import NAMED
+from ..inference.checkpoints import RESULTS_FILE, SETTINGS_FILE, Checkpoint
+from ..processing_filmsarc import FilmSarcProcessor
 
 # A list of what may be shown, since any other flag could hold a path or a secret.
 _SHOWN = (
@@ -12,7 +13,7 @@ _SHOWN = (
     *("learning_rate", "film_learning_rate", "head_learning_rate", "vision_learning_rate", "warmup_steps"),
     *("lr_scheduler_type", "weight_decay", "film_weight_decay", "class_weight", "augment", "bf16", "fp16", "seed"),
     *("freeze_vision", "tune_vision_layers", "picture_dropout", "max_train_samples", "max_eval_samples"),
-    "layer_decay",
+    *("layer_decay", "lora_rank", "lora_layers", "as_writing", "add_marks", "expected_share"),
 )
 
 
@@ -22,13 +23,18 @@ class Record:
 
     settings: dict[str, Any]
     results: dict[str, Any]
-    dataset: str | None  # demo, mmsd, mmsd2 or a Hub id; None for the user's own files
+    datasets: list[str | None]  # names or Hub ids; None for the user's own files
     base_models: list[str]
+    own_card: str = ""  # the starter's, which takes the place of the generated results and limits
 
-    def notices(self, processor: Any) -> list[str]:
+    @property
+    def hub_datasets(self) -> list[str]:
+        return list(filter(None, (NAMED[name].hub_id if name in NAMED else name for name in self.datasets)))
+
+    def notices(self, processor: FilmSarcProcessor) -> list[str]:
         """What anyone must know before they trust a score."""
         notices = []
-        if self.dataset == "demo":
+        if self.datasets == ["demo"]:
             notices.append("This model was trained on the synthetic demo set. It knows nothing about real sarcasm.")
         if processor.text_cleaning == "leaky":
             notices.append(
@@ -38,11 +44,14 @@ class Record:
         return notices
 
 
-def read_record(checkpoint: Path) -> Record:
-    settings = read_settings(checkpoint)
+def read_record(checkpoint: Checkpoint) -> Record:
+    settings, results = checkpoint.record(SETTINGS_FILE), checkpoint.record(RESULTS_FILE)
+    datasets = settings.get("public_dataset")
+    card = (checkpoint.folder / "README.md").read_text(encoding="utf-8") if checkpoint.is_starter else ""
     return Record(
         {name: settings[name] for name in _SHOWN if settings.get(name) is not None},
-        read_json(checkpoint / RESULTS_FILE) if (checkpoint / RESULTS_FILE).is_file() else {},
-        settings.get("public_dataset"),
-        settings.get("base_models", []),
+        results if "test_f1" in results else {},
+        datasets if isinstance(datasets, list) else [datasets],
+        [name.partition("@")[0] for name in settings.get("base_models", [])],
+        card[card.find("## ") :],
     )

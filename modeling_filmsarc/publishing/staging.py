@@ -14,10 +14,10 @@ from typing import Any
 
 from huggingface_hub import SpaceCardData
 
-from ..checkpoints import load_checkpoint
+from ..data.files import write_json
 from ..errors import InputError
+from ..inference.checkpoints import Checkpoint
 from ..pipeline_filmsarc import FilmSarcPipeline
-from ..training.run_folder import write_json
 from .card import model_card
 from .examples import FOLDER, write_examples
 from .record import read_record
@@ -28,10 +28,10 @@ TOLERANCE = 1e-5
 
 
 def stage_model(
-    checkpoint: Path, folder: Path, repo_id: str, revision: str | None, licence: str | None, table: Path | None
+    checkpoint: Checkpoint, folder: Path, repo_id: str, revision: str | None, licence: str | None, table: str | None
 ) -> dict[str, Any]:
     """Fill `folder`, prove that it works alone, and return what a Space must know of it."""
-    model, processor = load_checkpoint(str(checkpoint))
+    model, processor = checkpoint.load()
     record = read_record(checkpoint)
     examples = write_examples(folder, model.config, table)
     posts = [{**post, "image": (folder / post["image"]).read_bytes()} if "image" in post else post for post in examples]
@@ -40,10 +40,17 @@ def stage_model(
 
     detect.save_pretrained(folder)
     shutil.copyfile(_HERE / "handler.py", folder / "handler.py")
-    _write_requirements(folder)
-    model_card(repo_id, revision, licence, model, processor, record, examples, answers).save(folder / "README.md")
+    needs = ["onnxruntime", "rapidocr"] if model.config.reads_writing else []
+    _write_requirements(folder, *needs)
+    model_card(repo_id, revision, licence, detect, record, examples, answers).save(folder / "README.md")
     check_alone(folder, posts, answers)
-    return {"model": repo_id, "revision": revision, "notices": record.notices(processor), "examples": examples}
+    return {
+        "model": repo_id,
+        "revision": revision,
+        "notices": record.notices(processor),
+        "examples": examples,
+        "needs": needs,
+    }
 
 
 def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[dict[str, Any]]]) -> None:
@@ -70,12 +77,12 @@ def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[d
 
 def stage_space(folder: Path, model_folder: Path, space: dict[str, Any]) -> None:
     folder.mkdir(parents=True)
-    shutil.copyfile(_HERE / "page.py", folder / "app.py")
-    shutil.copyfile(_HERE.parent / "analysis/explanation_figure.py", folder / "explanation_figure.py")
+    shutil.copyfile(_HERE.parent / "serving/page.py", folder / "app.py")
+    shutil.copyfile(_HERE.parent / "evaluation/explanation_figure.py", folder / "explanation_figure.py")
     if (model_folder / FOLDER).exists():
         shutil.copytree(model_folder / FOLDER, folder / FOLDER)
     write_json(folder / "space.json", space)
-    _write_requirements(folder, "matplotlib")
+    _write_requirements(folder, "matplotlib", *space["needs"])
     data = SpaceCardData(
         title="Is it sarcastic?",
         sdk="gradio",

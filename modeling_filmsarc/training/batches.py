@@ -1,10 +1,10 @@
 """Which posts go into each batch, and how they become tensors.
 
-The order and each picture's augmentation follow from the seed and the epoch alone. So all processes
+The order and each post's augmentation follow from the seed and the epoch alone. So all processes
 agree on the order, and a resumed run sees just what the unbroken one would have seen.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,28 +13,43 @@ import torch
 from torch.utils.data import Dataset, Sampler
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
+from ..images import is_absent
 from ..processing_filmsarc import FilmSarcProcessor
+from .features import FeatureCache
+
+Row = dict[str, Any]  # a raw post
+Posts = Sequence[Row] | datasets.Dataset
 
 
-def undecoded(posts: Any) -> Any:
+def undecoded(posts: Posts) -> Posts:
     """Leave decoding to the processor, which reads pictures alike everywhere, and only those that it needs."""
     if isinstance(posts, datasets.Dataset) and isinstance(posts.features.get("image"), datasets.Image):
         return posts.cast_column("image", datasets.Image(decode=False))
     return posts
 
 
-def column(posts: Any, name: str) -> list[Any]:
+def column(posts: Posts, name: str) -> list[Any]:
     if isinstance(posts, datasets.Dataset):
-        return undecoded(posts)[name][:] if name in posts.column_names else [None] * len(posts)
+        return undecoded(posts)[name][:] if name in posts.column_names else [None] * len(posts)  # type: ignore[call-overload]
     return [posts[index].get(name) for index in range(len(posts))]
 
 
-class EpochSampler(Sampler[int]):
-    """Yields `epoch * rows + row`, in batches of like length if `lengths` are given."""
+def rows_of(posts: Posts, names: Sequence[str] = ("text", "image", "attributes", "writing", "label")) -> list[Row]:
+    """Copies of the posts, with those of these columns that are filled in."""
+    rows = zip(*(column(posts, name) for name in names), strict=True)
+    return [{name: cell for name, cell in zip(names, row, strict=True) if cell is not None} for row in rows]
 
-    def __init__(self, rows: int, seed: int, batch_size: int, lengths: Sequence[int] | None, shuffle: bool) -> None:
-        self.rows, self.seed, self.batch_size, self.lengths, self.shuffle = rows, seed, batch_size, lengths, shuffle
-        self.epoch = 0
+
+@dataclass
+class EpochSampler(Sampler[int]):
+    """Yields `epoch * rows + row`, in batches of like length if it can ask for an epoch's `lengths`."""
+
+    rows: int
+    seed: int
+    batch_size: int
+    lengths: Callable[[int], Sequence[int]] | None
+    shuffle: bool
+    epoch: int = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -47,7 +62,8 @@ class EpochSampler(Sampler[int]):
         if self.lengths is None:
             order = torch.randperm(self.rows, generator=generator) if self.shuffle else torch.arange(self.rows)
         else:
-            order = torch.tensor(get_length_grouped_indices(self.lengths, self.batch_size, generator=generator))
+            lengths = self.lengths(self.epoch)
+            order = torch.tensor(get_length_grouped_indices(lengths, self.batch_size, generator=generator))
             # These come from long to short, and length says something of the label: mix the full batches.
             full = order[: self.rows - self.rows % self.batch_size].view(-1, self.batch_size)
             order[: full.numel()] = full[torch.randperm(len(full), generator=generator)].flatten()
@@ -55,35 +71,39 @@ class EpochSampler(Sampler[int]):
 
 
 @dataclass
-class TrainingPosts(Dataset[dict[str, Any]]):
-    """Answers `EpochSampler`'s indices, giving each post the seed of its augmentation in that epoch."""
+class TrainingPosts(Dataset[Row]):
+    """Answers `EpochSampler`'s indices with each post as it is shown in that epoch."""
 
-    posts: Any
-    seed: int | None
+    posts: Posts
+    seed: int
+    augment: bool
+    vary: Callable[[Row, int], Row] | None = None
 
     def __len__(self) -> int:
         return len(self.posts)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        post = self.posts[index % len(self.posts)]
-        return post if self.seed is None else {**post, "augment_seed": (self.seed << 40) + index}
+    def __getitem__(self, index: int) -> Row:
+        post, seed = self.posts[index % len(self.posts)], (self.seed << 40) + index
+        post = self.vary(post, seed) if self.vary else post
+        return {**post, "augment_seed": seed} if self.augment else post
+
+    def lengths(self, processor: FilmSarcProcessor, epoch: int) -> list[int]:
+        if self.vary is None:
+            return processor.count_tokens(rows_of(self.posts, ("text", "attributes", "writing")))
+        return processor.count_tokens([self[epoch * len(self) + row] for row in range(len(self))])
 
 
 @dataclass
 class Collator:
-    """Pictures are never optional here: in training and its tests, a missing one could give the label away."""
-
     processor: FilmSarcProcessor
-    cache: Any = None  # a `FeatureCache`, which then stands in for the pixels
+    cache: FeatureCache | None = None  # which then stands in for the pixels
 
-    def __call__(self, posts: list[dict[str, Any]]) -> dict[str, Any]:
-        texts, images, attributes = ([post.get(key) for post in posts] for key in ("text", "image", "attributes"))
-        batch: dict[str, Any] = self.processor.encode_words(texts, attributes)
+    def __call__(self, posts: list[Row]) -> dict[str, Any]:
+        batch: dict[str, Any] = self.processor.encode_words(posts) if self.cache else self.processor.encode(posts)
         if self.cache:
-            batch["frozen"] = self.cache.read(images, batch.pop("agreement_ids", None))
-        elif "film" not in self.processor.without:
-            pixels = [self.processor.encode_picture(post.get("image"), post.get("augment_seed")) for post in posts]
-            batch["pixel_values"] = torch.stack(pixels)
+            rows = [row for row, post in enumerate(posts) if not is_absent(post.get("image"))]
+            captions = batch.pop("agreement_ids")[rows] if "agreement_ids" in batch else None
+            batch["frozen"] = self.cache.read([posts[row]["image"] for row in rows], captions)
         if "label" in posts[0]:
             batch["labels"] = torch.tensor([post["label"] for post in posts])
         return batch

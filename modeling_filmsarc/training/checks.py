@@ -6,11 +6,9 @@ from typing import Any
 from transformers import Trainer, TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
-from ..data.posts import BUILT_IN
-from ..data.user_data import local_path
 from ..data.word_vectors import check_source
 from ..errors import InputError, first_line
-from .metrics import NAMES
+from ..evaluation.metrics import NAMES
 
 _COUNTS = (
     *("text_layers", "attribute_layers", "word_size", "gru_size", "film_blocks", "film_channels"),
@@ -38,9 +36,15 @@ def check_values(values: dict[str, Any]) -> None:
             raise InputError(f"--{name} must be 0 or more, not {value}.")
     if not 0 <= values["picture_dropout"] < 1:
         raise InputError(f"--picture_dropout must be from 0 to below 1, not {values['picture_dropout']}.")
-    if not 0 < values["layer_decay"] <= 1:
-        raise InputError(f"--layer_decay must be above 0 and at most 1, not {values['layer_decay']}.")
-    for first, second in (("shared_encoder", "attribute_layers"), ("freeze_vision", "tune_vision_layers")):
+    if len(set(values["dataset"])) < len(values["dataset"]):
+        raise InputError("--dataset names one dataset twice. To show it more often, pass --repeats.")
+    if values["repeats"] and (len(values["repeats"]) != len(values["dataset"]) or min(values["repeats"]) < 1):
+        raise InputError("--repeats takes one whole number from 1 for each dataset.")
+    for first, second in (
+        ("shared_encoder", "attribute_layers"),
+        ("freeze_vision", "tune_vision_layers"),
+        ("picture_as_words", "tune_vision_layers"),
+    ):
         if values[first] and values[second]:
             raise InputError(f"--{first} and --{second} rule each other out.")
     if values["image_size"] < 32:
@@ -55,8 +59,6 @@ def check_values(values: dict[str, Any]) -> None:
     for (name, value), reason in _REFUSED.items():
         if values.get(name) is value:
             raise InputError(f"--{name} cannot be {str(value).lower()}: {reason}.")
-    if values["dataset"] not in BUILT_IN:
-        local_path(values["dataset"])
     check_source(values["word_vectors"])
 
 

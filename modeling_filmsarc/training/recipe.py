@@ -1,10 +1,12 @@
 """The paper's training settings: our defaults for `TrainingArguments`, and those that it has no field for."""
 
+import multiprocessing
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .hardware import has_accelerator, native_bfloat16
+from ..errors import InputError
+from ..inference.hardware import has_accelerator, native_bfloat16
 
 
 @dataclass
@@ -25,6 +27,39 @@ class Recipe:
     )
     tune_vision_layers: int | None = field(default=None, metadata={"help": "Only so many of its last layers learn."})
     calibrate: bool = field(default=True, metadata={"help": "Fit the temperature and the threshold on validation."})
+    expected_share: float | None = field(
+        default=None,
+        metadata={"help": "Calibrate for posts of which this share is sarcastic. The threshold stays 0.5."},
+    )
+    lora_rank: int = field(default=0, metadata={"help": "Train adapters of this rank, not the text encoders' weights."})
+    lora_layers: int | None = field(default=None, metadata={"help": "Only so many of the top layers get adapters."})
+    fit_tagger: bool = field(default=True, metadata={"help": "Fit the tagger to the training posts' attributes."})
+    tagger_pictures: int | None = field(default=None, metadata={"help": "Fit it on a random subset of so many."})
+    as_writing: float = field(
+        default=0.0, metadata={"help": "The share of text-only posts to show as a picture's writing."}
+    )
+    add_marks: float = field(default=0.0, metadata={"help": "The share of posts to show with #sarcasm, as sarcastic."})
+
+    def __post_init__(self) -> None:
+        rules = {
+            "class_weight": (self.class_weight in ("none", "balanced"), "none or balanced"),
+            "layer_decay": (0 < self.layer_decay <= 1, "above 0 and at most 1"),
+            "expected_share": (
+                self.expected_share is None or (self.calibrate and 0 < self.expected_share < 1),
+                "between 0 and 1, with calibration on",
+            ),
+            "lora_rank": (self.lora_rank >= 0, "0 or more"),
+            "lora_layers": (
+                self.lora_layers is None or (self.lora_rank and self.lora_layers > 0),
+                "above 0, beside a lora_rank",
+            ),
+            "tagger_pictures": (self.tagger_pictures is None or self.tagger_pictures > 0, "above 0"),
+            "as_writing": (0 <= self.as_writing <= 0.5, "from 0 to 0.5"),
+            "add_marks": (0 <= self.add_marks <= 0.5, "from 0 to 0.5"),
+        }
+        for name, (holds, expected) in rules.items():
+            if not holds:
+                raise InputError(f"{name} must be {expected}, not {getattr(self, name)}.")
 
 
 def training_defaults(given: dict[str, Any]) -> dict[str, Any]:
@@ -49,8 +84,10 @@ def training_defaults(given: dict[str, Any]) -> dict[str, Any]:
         "logging_steps": 50,
         "use_cpu": use_cpu,
         "bf16": not precision_is_chosen and native_bfloat16(use_cpu),
-        # On a CPU, workers would take the cores from the model.
-        "dataloader_num_workers": 0 if use_cpu else min(8, (os.cpu_count() or 1) // 2),
+        # On a CPU, workers would take the cores from the model. Spawned ones would import torch anew for each pass.
+        "dataloader_num_workers": 0
+        if use_cpu or multiprocessing.get_all_start_methods()[0] != "fork"
+        else min(8, (os.cpu_count() or 1) // 2),
         "ddp_find_unused_parameters": False,
     }
     if saving == "steps":

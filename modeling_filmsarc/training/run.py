@@ -1,187 +1,160 @@
-"""`filmsarc train`: check, load, train, keep the best epoch, test it once, save."""
+"""A whole run: load, train, keep the best epoch, test it once, save."""
 
-import json
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset
-from transformers import set_seed
+import numpy as np
+from scipy.special import expit
+from torch import nn
+from transformers import EvalPrediction, TrainerCallback, set_seed
 
-from ..checkpoints import load_checkpoint, load_config
-from ..configuration_filmsarc import LABELS
-from ..data.arguments import dataset_title
-from ..data.leaks import text_leaks
-from ..data.mmsd import TEXT_FILES
 from ..data.post import SPLITS, Post
-from ..data.posts import by_split, label_counts, read_posts, sample_splits, usable
-from ..data.splits import fill_splits
-from ..errors import InputError
+from ..evaluation.metrics import NAMES, measure
 from ..modeling_filmsarc import FilmSarcModel
-from ..pipeline_filmsarc import FilmSarcPipeline
-from . import run_folder
-from .arguments import MAX_EPOCHS, ModelArguments, Settings, parse_settings
+from ..processing_filmsarc import FilmSarcProcessor
+from . import run_folder, steps
+from .arguments import MAX_EPOCHS, ModelArguments, Settings
 from .assemble import assemble, check_backbones
-from .batches import column, undecoded
-from .calibration import sigmoid
-from .hardware import prepare_cpu_training
-from .metrics import describe, finite_logits, measure_logits
-from .trainer import FilmSarcTrainer
+from .loading import load_run_posts, warn_of_leaks
+from .progress import show_progress
+from .trainer import FilmSarcTrainer, measure_logits
 
 logger = logging.getLogger(__name__)
 
-Builder = Callable[[ModelArguments, list[Post]], tuple[Any, Any]]
+Builder = Callable[[ModelArguments, list[Post]], tuple[nn.Module, FilmSarcProcessor]]
 
 
-def main(argv: list[str]) -> int:
-    settings = parse_settings(argv)
-    if settings.training.use_cpu:
-        prepare_cpu_training()
-    train(settings)
-    return 0
+@dataclass
+class Outcome:
+    results: dict[str, Any]  # what `test_results.json` holds
+    split: str  # that they were measured on
+    scored: list[tuple[Post, float]]
 
 
-def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[Any] = ()) -> dict[str, Any]:
-    """Do the whole run and return what it writes into `test_results.json`. `build` may make another kind of model."""
-    arguments, start = settings.training, settings.run.model_name_or_path
-    if not arguments.should_log:
-        logging.getLogger("modeling_filmsarc").setLevel(logging.ERROR)
+def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[TrainerCallback] = ()) -> Outcome:
+    """`build` may make another kind of model, whose weights are then not kept."""
+    arguments, split = settings.training, "test" if settings.run.test else "validation"
     resume = run_folder.checkpoint_to_resume(settings)
-    if start:
-        config = load_config(start)
-        without, needs_attributes = config.without, config.needs_attributes and not config.uses("film")
-    else:
-        check_backbones(settings.model)
-        without = settings.model.without
-        needs_attributes = "film" in without and "coattention" not in without
-
-    with arguments.main_process_first(desc="loading"):
-        posts = _load(settings, without, needs_attributes)
-        set_seed(arguments.seed)
-        training_posts = [post for post in posts if post.split == "train"]
-        if start:
-            model, processor = load_checkpoint(start, settings.model.text_cleaning)
-        else:
-            model, processor = build(settings.model, training_posts)
-    if settings.data.dataset in TEXT_FILES and processor.text_cleaning == "light":
-        logger.warning(
-            "With light cleaning, <num> gives some labels away. Pass --text_cleaning benchmark to shut that."
-        )
-    _warn_of_leaks(processor, posts)
-    splits = by_split(posts)
-    _lengthen(settings, len(training_posts))
-    trainer = FilmSarcTrainer(
-        model,
-        arguments,
-        processing_class=processor,
-        train_dataset=splits["train"],
-        eval_dataset=splits["validation"],
-        callbacks=list(callbacks),
-        **vars(settings.recipe),
+    trainer, splits = _prepare(settings, build, callbacks)
+    model, held_out = trainer.model, splits[split]
+    results = (
+        _results(trainer, held_out, f"start_{split}")[0] if settings.start and _can_score(trainer, held_out) else {}
     )
-    trainer.accelerator.wait_for_everyone()
     if arguments.should_save:
         run_folder.begin(settings, resuming=resume is not None)
     if resume:
         logger.info("Resuming from %s.", resume)
     trainer.train(resume_from_checkpoint=resume)
-    is_checkpoint = arguments.should_save and isinstance(model, FilmSarcModel)
-    if is_checkpoint:
-        # Not `save_model`, which would add a pickle of the arguments.
-        model.save_pretrained(arguments.output_dir)
-        processor.save_pretrained(arguments.output_dir)
-        trainer.save_state()
-    results = _test(trainer, splits["test"])
+
+    own, scores = _results(trainer, held_out, split)
+    for name, values in own.pop("datasets", {}).items():
+        results.setdefault("datasets", {}).setdefault(name, {}).update(values)
+    results = own | results | _with_tagger(trainer, held_out, split)
     results |= {f"{name}_rows": len(rows) for name, rows in splits.items()}
     results |= {"epochs": trainer.state.epoch, "temperature": model.config.temperature}
+    outcome = Outcome(results, split, list(zip(held_out, scores.tolist(), strict=True)))
     if arguments.should_save:
-        run_folder.finish(settings, results)
-        _report(settings, results)
-    if is_checkpoint:
-        _show_examples(trainer, settings, splits["test"])
+        with run_folder.finishing(settings, results, outcome.scored) as folder:
+            if isinstance(model, FilmSarcModel):
+                # Not `save_model`, which would add a pickle of the arguments.
+                model.save_pretrained(folder)
+                trainer.processing_class.save_pretrained(folder)
+                trainer.state.save_to_json(str(folder / "trainer_state.json"))
     trainer.accelerator.end_training()
-    return results
+    return outcome
 
 
-def _load(settings: Settings, without: list[str], needs_attributes: bool) -> list[Post]:
-    data, photos = settings.data, "film" not in without
-    posts = read_posts(data.dataset, data.data_dir, data, photos=photos, attributes="coattention" not in without)
-    if needs_attributes and not any(post.attributes for post in posts):
-        raise InputError(
-            f"{data.dataset} has no attributes, and a model without FiLM has no tagger to make them. Add a column of "
-            "them, or train --without film coattention."
-        )
-    if not any(post.text.strip() or post.problem for post in posts):
-        raise InputError(f"Every text in {data.dataset} is blank. Is --text_column {data.text_column} the right one?")
-    fill_splits(posts, settings.data_seed)
-    posts = sample_splits(posts, settings.run.max_train_samples, settings.run.max_eval_samples, settings.data_seed)
-    posts = usable(posts, photos=photos, skip_bad_rows=data.skip_bad_rows, needs_attributes=needs_attributes)
-    for name in SPLITS:
-        rows = [post for post in posts if post.split == name]
-        if len(Counter(post.label for post in rows)) < len(LABELS):
-            raise InputError(f"The {name} split has {label_counts(rows)}. Every split needs both labels.")
-        logger.info("%s, %s: %s", dataset_title(data.dataset), name, label_counts(rows))
-    return posts
-
-
-def _warn_of_leaks(processor: Any, posts: list[Post]) -> None:
-    """Check the texts as the model will see them: cleaned, and without the spaces if its tokenizer drops them."""
-    first, second = processor.tokenizer([" a  b ", "a b"])["input_ids"]
-    texts = (processor.clean(post.text) for post in posts)
-    seen = [
-        replace(post, text=" ".join(text.split()) if first == second else text)
-        for post, text in zip(posts, texts, strict=True)
-    ]
-    for leak in text_leaks(*([post for post in seen if post.split == name] for name in ("train", "validation"))):
-        logger.warning(
-            "Warning: possible label leak (%s). %s That alone has an F1 of %.2f on validation. See `filmsarc audit`.",
-            *(leak.kind, leak.summary, leak.score["f1"]),
-        )
+def _prepare(
+    settings: Settings, build: Builder, callbacks: Sequence[TrainerCallback]
+) -> tuple[FilmSarcTrainer, dict[str, list[Post]]]:
+    arguments = settings.training
+    if not settings.start:
+        check_backbones(settings.model)
+    with arguments.main_process_first(desc="loading"):
+        posts = load_run_posts(settings)
+        splits = {name: [post for post in posts if post.split == name] for name in SPLITS}
+        set_seed(arguments.seed)
+        model: Any
+        if settings.start:
+            model, processor = settings.start.load(settings.values["text_cleaning"])
+        else:
+            model, processor = build(settings.model, splits["train"])
+    warn_of_leaks(processor, posts)
+    repeats = dict(zip(settings.data.dataset, settings.data.repeats or (), strict=False))
+    shown = [vars(post) for post in splits["train"] for _ in range(repeats.get(post.dataset, 1))]
+    _lengthen(settings, len(shown))
+    # Like lengths pad least.
+    splits["validation"].sort(key=lambda post: len(post.text) + min(len(post.writing or ""), 200))
+    trainer = FilmSarcTrainer(
+        model,
+        arguments,
+        processing_class=processor,
+        train_dataset=shown,
+        eval_dataset=[vars(post) for post in splits["validation"]],
+        compute_metrics=partial(_mean_over_datasets, np.array([post.dataset for post in splits["validation"]])),
+        callbacks=list(callbacks),
+        **vars(settings.recipe),
+    )
+    if processor.has_film and not all(post.image for post in posts):
+        steps.allow_missing_pictures(model, processor)
+    show_progress(trainer)
+    trainer.accelerator.wait_for_everyone()
+    return trainer, splits
 
 
 def _lengthen(settings: Settings, rows: int) -> None:
     """A pretrained encoder needs some number of steps to move at all, however few the posts are."""
     arguments = settings.training
-    steps = math.ceil(rows / arguments.train_batch_size / arguments.gradient_accumulation_steps / arguments.world_size)
-    if (epochs := min(MAX_EPOCHS, math.ceil(settings.run.min_steps / steps))) > arguments.num_train_epochs:
+    count = math.ceil(rows / arguments.train_batch_size / arguments.gradient_accumulation_steps / arguments.world_size)
+    if (epochs := min(MAX_EPOCHS, math.ceil(settings.run.min_steps / count))) > arguments.num_train_epochs:
         logger.info("With so few posts, training takes %s epochs.", epochs)
         arguments.num_train_epochs = epochs
 
 
-def _test(trainer: FilmSarcTrainer, posts: Dataset) -> dict[str, Any]:
-    def scores(rows: Dataset, prefix: str) -> dict[str, float]:
-        output: Any = trainer.predict(rows)
-        metrics = {**measure_logits(output, trainer.model.config.threshold), "loss": output.metrics["test_loss"]}
-        if prefix == "test" and trainer.args.should_save:
-            answers = zip(rows["id"], rows["label"], sigmoid(finite_logits(output)).tolist(), strict=True)
-            lines = (json.dumps(dict(zip(("id", "label", "probability"), one, strict=True))) + "\n" for one in answers)
-            Path(str(trainer.args.output_dir), run_folder.PREDICTIONS_FILE).write_text("".join(lines))
-        return {f"{prefix}_{name}": value for name, value in metrics.items()}
-
-    results = scores(posts, "test")
-    if trainer.model.tagger is not None and any(column(posts, "attributes")):
-        results |= scores(posts.remove_columns("attributes"), "test_tagged")
-        results["test_tagger_precision"] = trainer.tagger_precision(posts)
-    return results
+def _mean_over_datasets(datasets: np.ndarray, evaluation: Any) -> dict[str, float]:
+    """Validation's metrics. In choosing the best epoch, each dataset counts alike, however large it is."""
+    if len(set(datasets)) == 1 or len(evaluation.label_ids) != len(datasets):
+        return measure_logits(evaluation)
+    each = {
+        name: measure_logits(
+            EvalPrediction(evaluation.predictions[datasets == name], evaluation.label_ids[datasets == name])
+        )
+        for name in dict.fromkeys(sorted(datasets))
+    }
+    means = {metric: float(np.mean([found[metric] for found in each.values()])) for metric in (*NAMES, "ece")}
+    return means | {f"{Path(name).name} auc": found["auc"] for name, found in each.items()}
 
 
-def _report(settings: Settings, results: dict[str, Any]) -> None:
-    print(f"\nTest results on {dataset_title(settings.data.dataset)}, {results['test_rows']:,} posts:")
-    print(describe(results, "test_"))
-    if "test_tagged_f1" in results:
-        print(f"With the tagger's attributes ({results['test_tagger_precision']:.0%} of them among the given ones):")
-        print(describe(results, "test_tagged_"))
+def _can_score(trainer: FilmSarcTrainer, posts: list[Post]) -> bool:
+    """An unfinished checkpoint has no tagger yet."""
+    return not trainer.model.config.needs_attributes or all(post.attributes for post in posts)
 
 
-def _show_examples(trainer: FilmSarcTrainer, settings: Settings, posts: Dataset) -> None:
-    print("A few of these posts:")
-    examples = undecoded(posts).shuffle(seed=settings.data_seed).select(range(min(4, len(posts)))).to_list()
-    detect = FilmSarcPipeline(trainer.model, processor=trainer.processing_class, device=trainer.model.device)
-    for post, answer in zip(examples, detect(examples), strict=True):
-        print(f"  {post['text'][:80]!r} with {answer['attributes']}")
-        print(f"    {answer['label']} ({answer['score']:.2f}), labelled {LABELS[post['label']]}")
-    print(f"The checkpoint is in {settings.training.output_dir}")
+def _results(trainer: FilmSarcTrainer, posts: list[Post], prefix: str) -> tuple[dict[str, Any], np.ndarray]:
+    """The metrics of all these posts and, under "datasets", those of each of several. Also the probabilities."""
+    output: Any = trainer.predict([vars(post) for post in posts])  # type: ignore[arg-type]
+    scores, datasets = expit(steps.finite_logits(output.predictions)), np.array([post.dataset for post in posts])
+
+    def of(rows: np.ndarray) -> dict[str, Any]:
+        found = measure(scores[rows], output.label_ids[rows], trainer.model.config.threshold)
+        return {f"{prefix}_{name}": value for name, value in found.items()}
+
+    results = of(np.arange(len(posts))) | {f"{prefix}_loss": output.metrics["test_loss"]}
+    if len(names := dict.fromkeys(datasets.tolist())) > 1:
+        results["datasets"] = {name: of(datasets == name) | {"rows": int(sum(datasets == name))} for name in names}
+    return results, scores
+
+
+def _with_tagger(trainer: FilmSarcTrainer, posts: list[Post], split: str) -> dict[str, Any]:
+    """The same with the tagger's words in place of the given ones, unless some of those posts lack their picture."""
+    described = [post for post in posts if post.attributes]
+    if trainer.model.tagger is None or not described or not all(post.image for post in described):
+        return {}
+    results, _ = _results(trainer, [Post(**vars(post) | {"attributes": []}) for post in posts], f"{split}_tagged")
+    results.pop("datasets", None)
+    return results | {f"{split}_tagger_precision": trainer.tagger_precision([vars(post) for post in described])}

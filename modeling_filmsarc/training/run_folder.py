@@ -2,19 +2,23 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..data.cache import digest, write_whole
-from ..data.posts import BUILT_IN
+from ..data.cache import file_digest
+from ..data.files import read_json, write_json, write_whole
+from ..data.post import Post
+from ..data.registry import NAMED
 from ..data.user_data import local_path
 from ..errors import InputError
-from .arguments import Settings, plain_defaults
+from ..inference.checkpoints import RESULTS_FILE, SETTINGS_FILE
+from .arguments import ModelArguments, Settings, plain_defaults
 from .tiny import is_tiny
 
-SETTINGS_FILE = "training_settings.json"
 PREDICTIONS_FILE = "test_predictions.jsonl"
-RESULTS_FILE = "test_results.json"  # written last, so it marks a finished run
 # These may differ between a run and its continuation, and are not recorded.
 _INCIDENTAL = {
     *("output_dir", "overwrite_output_dir", "resume_from_checkpoint", "keep_checkpoints", "hub_token"),
@@ -23,39 +27,41 @@ _INCIDENTAL = {
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
-    values = {key: value for key, value in settings.values.items() if key not in _INCIDENTAL}
+    values = {key: value for key, value in settings.values.items() if key not in _INCIDENTAL | _unused(settings)}
     values |= {"seed": settings.training.seed, "data_seed": settings.data_seed}
     # Noted now, because later nobody can tell the folder `data/posts` from a Hub id.
-    dataset = settings.data.dataset
-    values["public_dataset"] = dataset if dataset in BUILT_IN or local_path(dataset) is None else None
+    datasets = settings.data.dataset
+    each = {
+        "dataset": datasets,
+        "public_dataset": [name if name in NAMED or local_path(name) is None else None for name in datasets],
+        "table_sha256": [file_digest(name) for name in datasets],
+    }
+    values |= {key: found[0] if len(datasets) == 1 else found for key, found in each.items()}
     values["base_models"] = [
         name for name in _starting_points(settings) if not is_tiny(name) and not Path(name).exists()
     ]
-    return json.loads(json.dumps({**values, "table_sha256": table_digest(dataset)}))
+    return json.loads(json.dumps(values))
+
+
+def _unused(settings: Settings) -> set[str]:
+    """A checkpoint that is fine-tuned keeps its own shape, whatever the preset's is."""
+    return {one.name for one in fields(ModelArguments)} - {"text_cleaning"} if settings.start else set()
 
 
 def _starting_points(settings: Settings) -> list[str]:
-    if settings.run.model_name_or_path:
-        return [settings.run.model_name_or_path]
-    return [settings.model.text_model, *[settings.model.vision_model] * ("film" not in settings.model.without)]
-
-
-def table_digest(dataset: str) -> str | None:
-    """Identifies a dataset that is one file, so that `evaluate` can keep to the rows that training held out."""
-    path = Path(dataset).expanduser()
-    return digest(path.read_bytes()) if path.is_file() else None
-
-
-def read_settings(folder: Path) -> dict[str, Any]:
-    """What a run recorded. A model that was saved from Python has no such file."""
-    return read_json(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).is_file() else {}
+    if settings.start:
+        return (
+            settings.start.record(SETTINGS_FILE)["base_models"] if settings.start.is_starter else [settings.start.name]
+        )
+    model = settings.model
+    return [model.text_model, model.vision_model] if model.reads_pictures else [model.text_model]
 
 
 def changed_settings(folder: Path, settings: Settings) -> list[str]:
     """The flags in which the run in this folder differs. One that its release did not have yet was at its default."""
-    now = recorded(settings)
-    before = {key: value for key, value in plain_defaults().items() if key in now} | read_settings(folder)
-    return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
+    now, written = recorded(settings), read_json(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
+    before = {key: value for key, value in plain_defaults().items() if key in now} | written
+    return sorted(key for key in (before.keys() | now.keys()) - _unused(settings) if before.get(key) != now.get(key))
 
 
 def checkpoint_to_resume(settings: Settings) -> str | None:
@@ -97,8 +103,13 @@ def begin(settings: Settings, resuming: bool) -> None:
     write_json(folder / SETTINGS_FILE, recorded(settings))
 
 
-def finish(settings: Settings, results: dict[str, Any]) -> None:
+@contextmanager
+def finishing(settings: Settings, results: dict[str, Any], scored: list[tuple[Post, float]]) -> Iterator[Path]:
+    """The folder to save the model in. The results are written last, and so mark a finished run."""
     folder = Path(str(settings.training.output_dir))
+    yield folder
+    lines = (json.dumps({"id": post.id, "label": post.label, "probability": score}) + "\n" for post, score in scored)
+    write_whole(folder / PREDICTIONS_FILE, "".join(lines).encode())
     write_json(folder / RESULTS_FILE, results)
     if not settings.run.keep_checkpoints:
         _remove_checkpoints(folder)
@@ -107,17 +118,6 @@ def finish(settings: Settings, results: dict[str, Any]) -> None:
 def _remove_checkpoints(folder: Path) -> None:
     for path in _checkpoints(folder):
         shutil.rmtree(path)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-
-
-def write_json(path: Path, values: dict[str, Any]) -> None:
-    write_whole(path, (json.dumps(values, indent=2) + "\n").encode())
 
 
 def _checkpoints(folder: Path) -> list[Path]:

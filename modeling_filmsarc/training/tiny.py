@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedModel, ResNetConfig, RobertaTokenizer
 
-from ..tweets import words
+from ..text import words
 
 TINY = "tiny"
 TEXT_MODELS = {TINY: "roberta", "tiny-bert": "bert", "tiny-electra": "electra"}

@@ -11,6 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..modeling_filmsarc import FilmSarcModel
+from ..processing_filmsarc import FilmSarcProcessor
+from ..text import MARK
+
 
 @contextmanager
 def used_rows_only(embedding: Any, ids: Tensor) -> Iterator[None]:
@@ -49,13 +53,17 @@ def used_rows_only(embedding: Any, ids: Tensor) -> Iterator[None]:
         embedding.weight.requires_grad_(True)
 
 
-def used_tokens(model: Any, processor: Any, texts: list[str], attributes: list[Any]) -> dict[nn.Module, Tensor]:
+def used_tokens(
+    model: FilmSarcModel, processor: FilmSarcProcessor, posts: list[dict[str, Any]]
+) -> dict[nn.Module, Tensor]:
     """For each token table that learns, the ids that these posts can bring to it."""
     found: dict[str, list[Tensor]] = {"input_ids": [], "attribute_ids": []}
-    for start in range(0, len(texts), 1000):
-        batch = processor.encode_words(texts[start : start + 1000], attributes[start : start + 1000])
-        for name in found.keys() & batch.keys():
-            found[name].append(batch[name].unique())
+    tables_of = {"input_ids": "input_ids", "attribute_ids": "attribute_ids", "writing_ids": "attribute_ids"}
+    posts = [*posts, {"text": f"a {MARK}"}] if processor.text_cleaning == "social" else posts
+    for start in range(0, len(posts), 1000):
+        batch = processor.encode_words(posts[start : start + 1000])
+        for name in tables_of.keys() & batch.keys():
+            found[tables_of[name]].append(batch[name].unique())
     if model.tagger is not None:
         found["attribute_ids"] += [model.tagger.spellings.clamp(min=0).unique().cpu(), model.tagger.boundaries.cpu()]
     if model.config.shared_encoder:

@@ -1,0 +1,29 @@
+"""`filmsarc explain`"""
+
+import json
+
+from ..data.columns import check_one_post
+from ..evaluation.explain import explain
+from ..inference.checkpoints import Checkpoint
+from .flags import Parser, post_from
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("explain", "Draw why a model judges one post as it does.")
+    parser.add_checkpoint()
+    parser.add_post()
+    parser.add_argument("--output", help="A .png, .svg or .pdf file. Without --json, explanation.png by default.")
+    parser.add_argument("--json", action="store_true", help="Print the numbers as JSON.")
+    parser.add_device()
+    flags = parser.parse(argv)
+    checkpoint, post = Checkpoint(flags.checkpoint), post_from(flags)
+    check_one_post(post, checkpoint.config)
+    output = flags.output or (None if flags.json else "explanation.png")
+    found = explain(checkpoint.detector(flags.device), **post, output=output)
+    if flags.json:
+        print(json.dumps(found, indent=2))
+    else:
+        shares = "  ".join(f"{name} {share:+.2f}" for name, share in found["shares"].items())
+        print(f"{found['label']}, with a probability of sarcasm of {found['probability']:.4f}")
+        print(f"The logit, {found['logit']:+.2f}, is the sum of: {shares}\nThe figure is in {output}")
+    return 0

@@ -1,0 +1,106 @@
+"""What the commands' argument parsers have in common."""
+
+import argparse
+from dataclasses import fields
+from typing import Any, NoReturn, TypeVar
+
+from transformers import HfArgumentParser
+
+from ..data.post import SPLITS
+from ..errors import InputError
+from ..inference.checkpoints import Checkpoint
+from ..inference.memory import keep_freed_memory
+from ..inference.scorer import Scorer
+from ..inference.starter import NAME as STARTER
+
+T = TypeVar("T")
+
+
+class Parser(HfArgumentParser):
+    """Takes flags from dataclasses, and reports a wrong one in a line, without a usage that may run to pages."""
+
+    def __init__(self, command: str, description: str, *dataclasses: Any, **kwargs: Any) -> None:
+        super().__init__(
+            list(dataclasses),
+            prog=f"filmsarc {command}",
+            description=description,
+            allow_abbrev=False,
+            formatter_class=argparse.HelpFormatter,
+            **kwargs,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See --help.")
+
+    def parse(self, argv: list[str]) -> argparse.Namespace:
+        """Flags and positional arguments in any order."""
+        return self.parse_intermixed_args(argv)
+
+    def add_checkpoint(self) -> None:
+        self.add_argument("checkpoint", nargs="?", default=STARTER, help="A folder or Hub id. By default, the starter.")
+
+    def add_post(self) -> None:
+        self.add_argument("--text", help="One post's text.")
+        self.add_argument("--image", help="Its picture: a path or a URL.")
+        self.add_argument("--attributes", help="What the picture shows, if not in the tagger's words.")
+        self.add_argument("--writing", help="What is written in the picture, if that is not to be read from it.")
+
+    def add_device(self) -> None:
+        self.add_argument("--device", help="Such as cpu, cuda or cuda:1. By default, an accelerator if there is one.")
+
+    def add_scoring(self) -> None:
+        self.add_argument("--batch_size", type=count, default=32, help="Posts in a batch. Scores do not depend on it.")
+        self.add_argument("--bf16", action="store_true", help="Score in bfloat16: faster where the hardware has it.")
+        self.add_device()
+
+    def add_threshold(self) -> None:
+        text = "The probability from which a post is called sarcastic. By default, the checkpoint's."
+        self.add_argument("--threshold", type=probability, help=text)
+
+    def add_selection(self) -> None:
+        self.add_argument(
+            "--split", choices=[*SPLITS, "all"], help="By default test, or all of a table without splits."
+        )
+        self.add_argument("--max_eval_samples", type=count, help="Score a seeded random subset.")
+        self.add_argument(
+            "--seed", type=int, help="For that subset and for made splits. By default, the training run's."
+        )
+
+    def add_examples(self) -> None:
+        self.add_argument("--examples", metavar="TABLE", help="Up to 8 posts to show, with the columns text and image.")
+
+
+def options_from(flags: argparse.Namespace, kind: type[T]) -> T:
+    dataclass: Any = kind
+    return kind(**{one.name: getattr(flags, one.name) for one in fields(dataclass)})
+
+
+def post_from(flags: argparse.Namespace) -> dict[str, str]:
+    return {
+        name: value
+        for name in ("text", "image", "attributes", "writing")
+        if (value := getattr(flags, name)) is not None
+    }
+
+
+def scorer_from(flags: argparse.Namespace, checkpoint: Checkpoint) -> Scorer:
+    scorer = Scorer(checkpoint, flags.device, flags.batch_size, flags.bf16)
+    if scorer.device.type == "cpu":
+        keep_freed_memory()
+    return scorer
+
+
+def probability(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1, such as 0.4")
+    return value
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)

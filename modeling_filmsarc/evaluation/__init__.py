@@ -1,0 +1,1 @@
+"""Measuring models and datasets, and explaining decisions."""

@@ -1,0 +1,45 @@
+"""Which of a dataset's posts a checkpoint is measured on."""
+
+import logging
+from dataclasses import dataclass
+
+from ..configuration_filmsarc import LABELS
+from ..data.cache import file_digest
+from ..data.checking import label_counts, usable
+from ..data.post import Post
+from ..data.posts import remove_marks
+from ..data.splits import fill_splits, subset
+from ..errors import InputError
+from ..inference.checkpoints import SETTINGS_FILE, Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Selection:
+    """What the user has asked for. `select_posts` fills in the split and the seed."""
+
+    split: str | None = None
+    max_eval_samples: int | None = None
+    seed: int | None = None
+    skip_bad_rows: bool = False
+
+
+def select_posts(posts: list[Post], dataset: str, checkpoint: Checkpoint, chosen: Selection) -> list[Post]:
+    """A table without splits is scored whole, unless the checkpoint learnt from it: then its test rows are."""
+    trained, config = checkpoint.record(SETTINGS_FILE), checkpoint.config
+    seed = chosen.seed = trained.get("data_seed", 42) if chosen.seed is None else chosen.seed
+    tables = trained.get("table_sha256")
+    is_known = file_digest(dataset) in (tables if isinstance(tables, list) else [tables])
+    chosen.split = chosen.split or ("test" if is_known or any(post.split for post in posts) else "all")
+    if trained.get("add_marks"):
+        remove_marks(posts)
+    if chosen.split != "all":
+        fill_splits(posts, seed)
+        posts = [post for post in posts if post.split == chosen.split]
+    posts = subset(posts, chosen.max_eval_samples, seed)
+    if not (posts := usable(posts, chosen.skip_bad_rows, config.needs_picture, config.needs_attributes)):
+        raise InputError(f"{dataset} has no usable rows in the split {chosen.split}.")
+    if len({post.label for post in posts}) < len(LABELS):
+        logger.warning("These posts have only one label (%s), so the metrics say little.", label_counts(posts))
+    return posts

@@ -1,0 +1,1 @@
+"""Opening checkpoints and scoring posts with them."""

@@ -1,0 +1,1 @@
+"""Grids of training runs, and the baselines that they compare with."""

@@ -1,0 +1,89 @@
+"""A study's grid: its rows, and the training flags of each."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..training.flags import as_flags, given_flags, read_yaml
+from ..training.presets import default_preset
+from ..training.tiny import TINY
+from .baselines import WITHOUT
+
+NAMED = {path.stem: path for path in sorted(Path(__file__).with_name("grids").glob("*.yaml"))}
+
+
+@dataclass
+class Row:
+    name: str
+    flags: dict[str, Any]  # all that the grid, the command line and the row itself set
+    baseline: str | None
+    published: dict[str, float]
+    quoted: bool  # never run, only shown as published
+
+    @property
+    def folder(self) -> str:
+        return slug(self.name)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[\W_]+", "-", name.lower().replace("'", "")).strip("-")[:80]
+
+
+def load_grid(name: str, command_line: dict[str, Any]) -> tuple[str, list[Row]]:
+    """The title and the rows. A row's own flags win over the command line, and that over the grid's."""
+    path = NAMED.get(name.lower(), Path(name))
+    if not path.is_file() or path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        raise InputError(f"The grid {name} is not a YAML file, nor one of {', '.join(NAMED)}.")
+    grid = _mapping(read_yaml(str(path)), name, ("title", "flags", "rows"))
+    if not isinstance(grid.get("rows"), list) or not grid["rows"]:
+        raise InputError(f"{name} needs `rows`: a list such as `- {{name: Deep, flags: {{text_layers: 4}}}}`.")
+    shared = _flags(grid, name) | command_line
+    rows = [
+        _row(one, f"{name}, row {number}", shared, name.lower() in NAMED) for number, one in enumerate(grid["rows"], 1)
+    ]
+    if len({row.folder for row in rows}) < len(rows):
+        raise InputError(f"Two rows of {name} have the same name, but for case and punctuation.")
+    return str(grid.get("title") or path.stem), rows
+
+
+def _row(given: Any, where: str, shared: dict[str, Any], is_named: bool) -> Row:
+    row = _mapping(given, where, ("name", "flags", "baseline", "published", "quoted"))
+    if row.get("name") is None or not slug(str(row["name"])):
+        raise InputError(f"{where} needs a `name` with a letter or digit.")
+    baseline = str(row["baseline"]).lower() if row.get("baseline") else None
+    if baseline and baseline not in WITHOUT:
+        raise InputError(f"{where}: `baseline` is one of {', '.join(WITHOUT)}, not {baseline}.")
+    published = _mapping(row.get("published") or {}, f"{where}, `published`", ("f1", "accuracy"))
+    if not all(isinstance(value, int | float) and 0 <= value <= 1 for value in published.values()):
+        raise InputError(f"{where}: a published figure is a number from 0 to 1.")
+
+    own = _flags(row, where)
+    flags: dict[str, Any] = shared | own | {"without": [*shared.get("without", ()), *own.get("without", ())]}
+    if fixed := flags.keys() & {"seed", "output_dir", "overwrite_output_dir", "resume_from_checkpoint", "test"}:
+        raise InputError(f"{where}: the study sets {', '.join(sorted(fixed))} for each run. It takes --seeds.")
+    if baseline:
+        if "model_name_or_path" in flags:
+            raise InputError(f"{where}: a baseline cannot start from a checkpoint.")
+        flags["without"] = WITHOUT[baseline]
+        flags |= {"text_model": TINY} if baseline in ("cnn", "miarn") else {}
+    if is_named and flags.get("preset", default_preset(flags["dataset"])) == "tiny" and "text_model" in own:
+        flags["text_model"] = "tiny-electra" if "electra" in own["text_model"] else "tiny-bert"
+    return Row(" ".join(str(row["name"]).split()), flags, baseline, published, bool(row.get("quoted")))
+
+
+def _flags(owner: dict[str, Any], where: str) -> dict[str, Any]:
+    try:
+        return given_flags(as_flags(_mapping(owner.get("flags") or {}, "`flags`")))
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _mapping(given: Any, where: str, keys: tuple[str, ...] = ()) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise InputError(f"{where} must hold lines of `key: value`.")
+    values = {str(key).lower(): value for key, value in given.items()}
+    if keys and (unknown := values.keys() - set(keys)):
+        raise InputError(f"{where} takes {', '.join(keys)}, not {', '.join(sorted(unknown))}.")
+    return values

@@ -1,0 +1,84 @@
+"""The posts of a run: read, split, checked, and searched for what would give their labels away."""
+
+import logging
+from dataclasses import replace
+
+from ..configuration_filmsarc import LABELS, Reader
+from ..data.checking import label_counts, usable
+from ..data.post import SPLITS, Post, Wanted
+from ..data.posts import read_posts, remove_marks, sample_splits
+from ..data.registry import NAMED, dataset_title
+from ..data.splits import fill_splits
+from ..errors import InputError
+from ..evaluation.leaks import flag_leak, text_leaks
+from ..processing_filmsarc import FilmSarcProcessor
+from .arguments import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def load_run_posts(settings: Settings) -> list[Post]:
+    """Each dataset keeps its own splits, and the limits on samples hold for each."""
+    model: Reader = settings.start.config if settings.start else settings.model
+    wanted = replace(Wanted.by(model), words_suffice=model.picture_as_words and not settings.recipe.fit_tagger)
+    posts = [post for name in settings.data.dataset for post in _load(name, settings, model, wanted)]
+    if model.has_film and not any(post.image for post in posts):
+        raise InputError(
+            "No post has a picture, and this model is made for pictures. Pass --model_name_or_path starter, or "
+            "--without film coattention."
+        )
+    return posts
+
+
+def _load(name: str, settings: Settings, model: Reader, wanted: Wanted) -> list[Post]:
+    data, run, needs_attributes = settings.data, settings.run, model.reads_attributes and not model.reads_pictures
+    posts = read_posts(name, data, wanted)
+    if needs_attributes and not any(post.attributes for post in posts):
+        raise InputError(
+            f"{name} has no attributes, and a model without FiLM has no tagger to make them. Add a column of "
+            "them, or train --without film coattention."
+        )
+    if not any(
+        post.text.strip() or post.problem or (model.reads_writing and (post.image or post.writing)) for post in posts
+    ):
+        raise InputError(f"Every text in {name} is blank. Is --text_column {data.text_column} the right one?")
+    if settings.recipe.add_marks:
+        remove_marks(posts)
+    fill_splits(posts, settings.data_seed)
+    posts = sample_splits(posts, run.max_train_samples, run.max_eval_samples, settings.data_seed)
+    posts = usable(posts, data.skip_bad_rows, model.has_film and settings.needs_pictures, needs_attributes)
+    for split in SPLITS:
+        rows = [post for post in posts if post.split == split]
+        if len({post.label for post in rows}) < len(LABELS):
+            raise InputError(f"The {split} split of {name} has {label_counts(rows)}. Every split needs both labels.")
+        logger.info("%s, %s: %s", dataset_title(name), split, label_counts(rows))
+    if model.reads_pictures and name not in NAMED and not any(post.image or post.attributes for post in posts):
+        logger.warning("No post of %s has a picture. If their column has another name, pass --image_column.", name)
+    return posts
+
+
+def warn_of_leaks(processor: FilmSarcProcessor, posts: list[Post]) -> None:
+    """Check the texts as the model will see them: cleaned, and without the spaces if its tokenizer drops them."""
+    if processor.text_cleaning == "light" and any(
+        post.dataset in NAMED and NAMED[post.dataset].cleaning for post in posts
+    ):
+        logger.warning(
+            "With light cleaning, <num> gives some labels away. Pass --text_cleaning benchmark to shut that."
+        )
+    first, second = processor.tokenizer([" a  b ", "a b"])["input_ids"]
+
+    def as_seen(post: Post) -> Post:
+        text = processor.clean(post.text)
+        return replace(post, text=" ".join(text.split()) if first == second else text)
+
+    def has_picture(post: Post) -> bool:
+        return bool(post.image or (processor.picture_as_words and (post.attributes or post.writing)))
+
+    known, held_out = ([as_seen(post) for post in posts if post.split == name] for name in ("train", "validation"))
+    for leak in filter(
+        None, [*text_leaks(known, held_out), flag_leak("photo", "a picture", has_picture, known, held_out, advice="")]
+    ):
+        logger.warning(
+            "Warning: possible label leak (%s). %s That alone has an F1 of %.2f on validation. See `filmsarc audit`.",
+            *(leak.kind, leak.summary, leak.score["f1"]),
+        )

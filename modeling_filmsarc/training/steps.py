@@ -1,0 +1,164 @@
+"""The steps of a run that are not gradient steps: what is settled before them, and what is fitted after."""
+
+import logging
+import random
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..errors import InputError
+from ..evaluation.calibration import best_threshold, fit_shift, fit_temperature
+from ..images import is_absent, picture_source
+from ..modeling_filmsarc import FilmSarcModel
+from ..processing_filmsarc import PICTURE_DROPOUT, FilmSarcProcessor
+from ..tagger import Head
+from ..text import attribute_words, is_missing
+from .batches import Posts, Row, column, rows_of
+from .features import cached_writing
+from .tagger_fit import blend, fit_head, precision
+from .warm_start import MAX_POSTS, start_from_cosine
+
+if TYPE_CHECKING:
+    from .trainer import FilmSarcTrainer
+
+logger = logging.getLogger(__name__)
+
+
+def before_training(trainer: "FilmSarcTrainer") -> None:
+    model, config, sets = trainer.model, trainer.model.config, [trainer.train_dataset, *trainer.held_out]
+    config.temperature, config.threshold = 1.0, 0.5  # those of earlier weights
+    if config.has_film and any(is_absent(image) for posts in sets for image in column(posts, "image")):
+        allow_missing_pictures(model, trainer.processing_class)
+        trainer.args.ddp_find_unused_parameters = True  # a batch may have no picture at all
+    if _fits_tagger(trainer):
+        if _lacks_attributes(trainer):  # such posts need words from the first step on
+            fit_tagger(trainer)
+        elif config.has_film:  # or the checkpoints on the way would tag with words that training never used
+            model.set_tagger(None, trainer.processing_class)
+    if config.has_agreement and not model.agreement.batches and (posts := _pictured(trainer.train_dataset)):
+        posts = random.Random(trainer.data_seed).sample(posts, min(len(posts), MAX_POSTS))
+        found = _embeddings(trainer, posts, ("pooled", "caption"))
+        labels = torch.tensor([post["label"] for post in posts]).long()
+        start_from_cosine(model, *(one.to(model.device) for one in (*found, labels)))
+
+
+def after_training(trainer: "FilmSarcTrainer") -> None:
+    # Below FiLM the vision model may have learnt, so a tagger that was fitted before is fitted again.
+    if _fits_tagger(trainer) and (trainer.model.config.has_film or not _lacks_attributes(trainer)):
+        fit_tagger(trainer)
+    if trainer.recipe.calibrate and trainer.held_out:
+        calibrate(trainer, trainer.held_out[0])
+
+
+def allow_missing_pictures(model: FilmSarcModel, processor: FilmSarcProcessor) -> None:
+    if model.config.needs_picture:
+        logger.info("Some posts have no picture, so --picture_dropout is %s.", PICTURE_DROPOUT)
+        model.config.picture_dropout, processor.optional_picture = PICTURE_DROPOUT, True
+
+
+def calibrate(trainer: "FilmSarcTrainer", posts: Posts) -> None:
+    """Fit the temperature, and then the threshold or, for an expected share of sarcasm, the bias in its place."""
+    output: Any = trainer.predict(posts)
+    z, labels, config = finite_logits(output.predictions), output.label_ids, trainer.model.config
+    if len(set(labels)) < 2:
+        return
+    config.temperature = temperature = fit_temperature(z, labels)
+    if share := trainer.recipe.expected_share:
+        trainer.model.classifier.bias.data += temperature * fit_shift(z / temperature, labels, share)
+    else:
+        config.threshold = best_threshold(expit(z / temperature), labels)
+
+
+def finite_logits(predictions: np.ndarray) -> np.ndarray:
+    """z, from the Trainer's predictions."""
+    z = predictions[:, 1].astype(np.float64)
+    if not np.isfinite(z).all():
+        raise InputError("Training has diverged: the model's scores are not numbers. Lower the learning rates.")
+    return z
+
+
+def fit_tagger(trainer: "FilmSarcTrainer") -> None:
+    """Where its words are all that the model gets of a picture, the first tagger's stay among them."""
+    model, posts = trainer.model, _described_pictures(trainer.train_dataset)
+    if (most := trainer.recipe.tagger_pictures) and most < len(posts):
+        posts = random.Random(trainer.data_seed).sample(posts, most)
+    features = _embeddings(trainer, posts, ("pooled",))[0]
+    head = fit_head(features, [post["attributes"] for post in posts])
+    if model.config.picture_as_words and model.config.vision.has_text_tower and model.tagger is not None:
+        head = blend(
+            head, Head(model.config.tagger_words, model.tagger.weight.cpu(), model.tagger.bias.cpu()), features
+        )
+    model.set_tagger(head, trainer.processing_class)
+
+
+def tagger_precision(trainer: "FilmSarcTrainer", posts: Posts) -> float:
+    """The share of the tagger's words that are among these posts' own attributes."""
+    rows = _described_pictures(posts)
+    return precision(_tags(trainer, rows), [row["attributes"] for row in rows])
+
+
+def in_words(trainer: "FilmSarcTrainer", posts: Posts) -> list[Row]:
+    """The posts with their pictures' writing filled in and, for a model that needs no more, their attributes."""
+    config, rows = trainer.model.config, rows_of(posts)
+    pictured = [row for row in rows if not is_absent(row.get("image"))]
+    unread = [row for row in pictured if config.reads_writing and is_missing(row.get("writing"))]
+    for row in tqdm(unread, "Reading pictures", leave=False, delay=1, disable=trainer.hides_bars):
+        row["writing"] = cached_writing(row["image"])
+    if config.picture_as_words:
+        if unnamed := [row for row in pictured if not attribute_words(row.get("attributes"))]:
+            for row, words in zip(unnamed, _tags(trainer, unnamed), strict=True):
+                row["attributes"] = words
+        return [{**row, "image": None, "attributes": attribute_words(row.get("attributes"))} for row in rows]
+    return rows
+
+
+def _fits_tagger(trainer: "FilmSarcTrainer") -> bool:
+    config = trainer.model.config
+    is_wanted = trainer.recipe.fit_tagger or not config.tagger_words
+    return config.can_tag and is_wanted and bool(_described_pictures(trainer.train_dataset))
+
+
+def _lacks_attributes(trainer: "FilmSarcTrainer") -> bool:
+    posts = (post for posts in (trainer.train_dataset, *trainer.held_out) for post in _pictured(posts))
+    return not all(attribute_words(post.get("attributes")) for post in posts)
+
+
+def _pictured(posts: Posts) -> list[Row]:
+    return [row for row in rows_of(posts) if not is_absent(row.get("image"))]
+
+
+def _described_pictures(posts: Posts) -> list[Row]:
+    """Each distinct picture that has attributes."""
+    rows = {}
+    for row in _pictured(posts):
+        if words := attribute_words(row.get("attributes")):
+            source = picture_source(row["image"])
+            rows[source if isinstance(source, str | bytes) else id(source)] = {**row, "text": "", "attributes": words}
+    return list(rows.values())
+
+
+def _tags(trainer: "FilmSarcTrainer", posts: list[Row]) -> list[list[str]]:
+    model = trainer.model
+    if model.tagger is None:
+        raise InputError("Some posts have no attributes, and this vision model cannot name pictures by itself.")
+    tags = model.tagger(_embeddings(trainer, posts, ("pooled",))[0].to(model.device))
+    return [[model.config.tagger_words[index] for index in row] for row in tags.tolist()]
+
+
+@torch.no_grad()
+def _embeddings(trainer: "FilmSarcTrainer", posts: list[Row], names: Sequence[str]) -> list[Tensor]:
+    """The "pooled" pictures of these posts and, if named, the "caption" embeddings of their texts."""
+    model, found = trainer.model, []
+    bare = [{"text": post["text"], "image": post["image"], "writing": ""} for post in posts]
+    for batch in tqdm(trainer.loader(bare), "Embedding", leave=False, delay=1, disable=trainer.hides_bars):
+        with trainer.accelerator.autocast():
+            known = batch.get("frozen") or model.picture_features(batch["pixel_values"])
+            if "caption" in names and "caption" not in known:
+                known["caption"] = model.caption_features(batch["agreement_ids"])
+        found.append([trainer.accelerator.gather_for_metrics(known[name]).cpu() for name in names])
+    return [torch.cat(parts) for parts in zip(*found, strict=True)]

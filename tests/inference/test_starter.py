@@ -1,0 +1,91 @@
+"""Packing a starter and joining it to its backbones, on small ones. Then the real one, where it can be fetched."""
+
+import csv
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from helpers import ROOT, SHORT, meme, posts, probability, run, tiny_siglip
+from stand_in import Repo
+
+from modeling_filmsarc import load_detector
+from modeling_filmsarc.inference import starter
+from modeling_filmsarc.training import tiny
+
+POST = {"text": "a lovely day", "image": str(ROOT / "docs/storm.png"), "writing": "closed"}
+FLAGS = [part for name, value in POST.items() for part in (f"--{name}", value)]
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, tmp_path, monkeypatch):
+    backbones = {"text": tiny.save_text_model(tmp_path / "t", [p.text for p in posts()], 2), "vision": tiny_siglip()}
+    flags = ["--preset", "starter", "--lora_rank", 2, "--max_steps", 5, "--bf16", "false", *SHORT]
+    for kind, folder in backbones.items():
+        repo = hub.repos["model", f"tiny/{kind}"] = Repo(files={p.name: p.read_bytes() for p in Path(folder).iterdir()})
+        flags += [f"--{kind}_model", f"tiny/{kind}@{repo.at('main')[0]}"]
+    assert cli("train", *flags, "--output_dir", "run").status == 0
+    runpy.run_path(str(ROOT / "recipes/pack_starter.py"))["pack"](Path("run"), tmp_path / "files")
+    (tmp_path / "files/README.md").write_text("# A starter\n\n## Its own results\n")
+    monkeypatch.setattr(starter, "FILES", tmp_path / "files")
+
+    whole, joined = load_detector("run"), load_detector()
+    torch.testing.assert_close(joined.model.state_dict(), whole.model.state_dict(), atol=1e-4, rtol=1e-3)
+    hub.requests.clear()
+    (row,) = cli("predict", *FLAGS).rows
+    assert float(row["probability"]) == pytest.approx(probability(whole(POST)), abs=1e-3)
+    assert row["prediction"] == joined(POST)["label"]
+    assert json.loads(cli("explain", *FLAGS, "--json").out)["label"] == row["prediction"]
+    few = ("--dataset", "demo", "--max_eval_samples", 20)
+    assert cli("evaluate", *few).status == 0
+    assert "began from, starter" in cli("train", "--model_name_or_path", "starter", *few, "--max_steps", 1).out
+    monkeypatch.setattr("modeling_filmsarc.publishing.staging.check_alone", lambda *_: None)
+    assert cli("push", "starter", "me/sarcasm", "--dry_run", "staged").status == 0
+    assert "## Its own results" in Path("staged/README.md").read_text() and not hub.requests
+
+
+def test_without_its_backbones_one_line_says_so(cli, tmp_path):
+    result = cli("predict", "--text", "a lovely day")
+    assert result.refused("first use downloads FacebookAI/roberta-base") and len(result.err.splitlines()) == 1
+    assert not list(tmp_path.rglob("*.json"))
+
+
+def test_the_packaged_files_are_small_and_come_from_the_recipe():
+    assert sum(path.stat().st_size for path in starter.FILES.iterdir()) < 12e6
+    recipe = yaml.safe_load((ROOT / "recipes/starter.yaml").read_bytes())
+    settings = json.loads((starter.FILES / "training_settings.json").read_bytes())
+    assert {name: settings[name] for name in recipe.keys() - {"output_dir"}}.items() <= recipe.items()
+
+
+def test_no_pair_is_among_the_training_posts():
+    def texts(name):
+        with (ROOT / name).open(encoding="utf-8") as file:
+            return {row["text"].lower().rstrip(".!") for row in csv.DictReader(file)}
+
+    assert len(pairs := texts("benchmarks/pairs.csv")) >= 40 and not pairs & texts("recipes/contrasts.csv")
+
+
+def test_the_real_starter_reads_texts_pictures_writing_and_marks(real_data, outside_environment, tmp_path):
+    (tmp_path / "meme.png").write_bytes(meme("I LOVE BEING IGNORED"))
+    script = """
+import csv, json, sys
+from modeling_filmsarc import load_detector
+detect = load_detector()
+pairs = [row for row in csv.DictReader(open(sys.argv[1])) if row["given_as"] == "attributes"]
+sides = [[{"text": row["text"], "attributes": row[side]} for row in pairs] for side in ("contradicts", "fits")]
+texts = ["Oh great, the printer is jammed again", "The meeting starts at ten", "The meeting starts at ten /s"]
+print(json.dumps([detect(one, batch_size=12) for one in (*sides, [*texts, {"image": "meme.png"}])]))
+"""
+    output = run(sys.executable, "-c", script, ROOT / "benchmarks/pairs.csv", env=outside_environment)
+    against, fitting, others = json.loads(output.splitlines()[-1])
+    assert sum(probability(a) > probability(b) for a, b in zip(against, fitting, strict=True)) >= 0.85 * len(fitting)
+    assert [answer["label"] for answer in others[:3]] == ["sarcastic", "not_sarcastic", "sarcastic"]
+    assert "IGNORED" in others[3]["writing"]

@@ -1,0 +1,179 @@
+import json
+import re
+import shutil
+
+import huggingface_hub
+import pytest
+from helpers import QUICK, free_port, plain_picture, posts, saved, without_package, write_rows
+from huggingface_hub import ModelCard
+from PIL import Image
+from stand_in import READ_ONLY_TOKEN, Repo
+
+from modeling_filmsarc import load_posts
+from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.publishing import staging
+from modeling_filmsarc.publishing.card import _metadata
+from modeling_filmsarc.publishing.record import Record
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Spares the tests of other things a new process for each push."""
+    monkeypatch.setattr(staging, "check_alone", lambda *_: None)
+
+
+def test_a_stranger_gets_the_local_results_by_repo_id(cli, hub, checkpoint, detect, results, table, tmp_path):
+    run = shutil.copytree(checkpoint, tmp_path / "run")
+    for stray in ("optimizer.pt", "training_args.bin", "photo.jpg", "notes.py"):
+        (run / stray).write_text("private")
+    assert cli("push", run, "me/model", "--space", "me/page").status == 0
+    assert cli("dataset", "--dataset", table, "--output_dir", tmp_path / "data").status == 0
+    (tmp_path / "data/notes.txt").write_text("private")
+    assert cli("push", tmp_path / "data", "me/posts").status == 0
+
+    model, data, space = hub.repos["model", "me/model"], hub.repos["dataset", "me/posts"], hub.repos["space", "me/page"]
+    assert (model.commits, model.private, data.private) == (1, False, True)
+    assert set(data.files) == {"README.md", "train.parquet", "validation.parquet", "test.parquet"}
+    assert {name for name in model.files if not name.endswith(".py")} == {
+        *("README.md", "requirements.txt", "config.json", "model.safetensors", "processor_config.json"),
+        *("tokenizer.json", "tokenizer_config.json", *(f"examples/{n}.png" for n in (1, 2, 3, 4))),
+    }
+    assert "notes.py" not in model.files
+    for content in (*model.files.values(), *space.files.values()):
+        assert str(tmp_path.parent).encode() not in content
+    assert b"filmsarc" not in model.files["requirements.txt"] + space.files["requirements.txt"]
+
+    card = ModelCard(model.files["README.md"].decode())
+    assert "synthetic" in card.text.strip().splitlines()[2] and card.data.license == "apache-2.0"
+    assert {one.metric_type: one.metric_value for one in card.data.eval_results}["f1"] == results["test_f1"]
+    for number, example in enumerate(card.data["widget"], 1):
+        expected = detect({"text": example["text"], "image": model.files[f"examples/{number}.png"]})
+        assert example["output"][0] == {"label": expected["label"], "score": pytest.approx(expected["score"], abs=1e-4)}
+
+    usage = re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1]
+    script = f"""{usage}
+import datasets, gradio, runpy
+from huggingface_hub import snapshot_download
+from transformers import AutoModel, AutoProcessor
+datasets.config.USE_PARQUET_EXPORT = False
+row = datasets.load_dataset("me/posts", split="test")[0]
+model = AutoModel.from_pretrained("me/model", trust_remote_code=True)
+processor = AutoProcessor.from_pretrained("me/model", trust_remote_code=True)
+score = model(**processor(text=row["text"], images=row["image"])).logits.softmax(1).max().item()
+pages = []
+gradio.Blocks.launch = lambda page, **_: pages.append(page)
+sys.path.insert(0, "space")  # as `python app.py` does
+runpy.run_path(snapshot_download("me/page", repo_type="space", local_dir="space") + "/app.py", run_name="__main__")
+check = next(one.fn for one in pages[0].fns.values() if one.api_name == "check")
+print(json.dumps([detect(post), row["id"], score, check(post["image"], post["text"], "")[1]]))
+"""
+    answer, row_id, score, words = without_package(script)
+    expected = detect({"text": card.data["widget"][0]["text"], "image": model.files["examples/1.png"]})
+    assert answer == {**expected, "score": pytest.approx(expected["score"], abs=1e-6)}
+    assert words == ", ".join(expected["attributes"])
+    assert cli("predict", "me/model", table).rows == cli("predict", checkpoint, table).rows != []
+    row = load_posts(table)["test"][0]
+    assert row_id == row["id"] == load_posts("me/posts")["test"][0]["id"]
+    assert score == pytest.approx(detect({"text": row["text"], "image": row["image"]})["score"], abs=1e-6)
+
+
+def test_a_staged_model_that_scores_otherwise_is_not_uploaded(cli, hub, checkpoint, monkeypatch):
+    check = staging.check_alone
+
+    def spoil(folder, *rest):
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps({**config, "temperature": 9.0}))
+        check(folder, *rest)
+
+    monkeypatch.setattr(staging, "check_alone", spoil)
+    assert cli("push", checkpoint, "me/spoilt").refused("nothing was uploaded")
+    assert not hub.requests
+
+
+def test_a_staged_model_that_imports_this_package_is_caught(tmp_path):
+    (tmp_path / "handler.py").write_text("import modeling_filmsarc")
+    with pytest.raises(InputError, match="does not work without filmsarc"):
+        staging.check_alone(tmp_path, [], [])
+
+
+def test_an_interrupted_upload_leaves_no_half_model_and_succeeds_when_repeated(
+    cli, hub, checkpoint, unchecked, monkeypatch
+):
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)  # the client's waits between tries
+    hub.drop_uploads = True
+    assert cli("push", checkpoint, "me/broken").refused("safe to repeat")
+    assert hub.repos["model", "me/broken"].files == {}
+    hub.drop_uploads = False
+    assert cli("push", checkpoint, "me/broken").status == 0
+    assert hub.repos["model", "me/broken"].files["model.safetensors"] == (checkpoint / "model.safetensors").read_bytes()
+
+
+def test_private_and_revision(cli, hub, checkpoint, unchecked):
+    assert cli("push", checkpoint, "me/secret", "--private", "--revision", "trial").status == 0
+    repo = hub.repos["model", "me/secret"]
+    assert repo.private and not repo.files and b"revision='trial'" in repo.branches["trial"]["README.md"]
+    hub.repos["model", "me/open"] = Repo()
+    assert cli("push", checkpoint, "me/open", "--private").refused("exists and is public")
+    assert not hub.repos["model", "me/open"].files
+
+
+def test_no_token_no_rights_and_no_network_each_get_one_line(cli, hub, checkpoint, unchecked, monkeypatch):
+    def refusal():
+        result = cli("push", checkpoint, "me/refused")
+        assert result.status == 2 and len(result.err.splitlines()) == 1
+        return result.err
+
+    for token, message in (("", "No Hugging Face token"), ("hf_old", "not accept"), (READ_ONLY_TOKEN, "may not write")):
+        monkeypatch.setenv("HF_TOKEN", token)
+        assert message in refusal()
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    assert "Could not reach" in refusal()
+
+
+def test_named_examples_stay_text_lose_their_metadata_and_replace_the_old(cli, hub, checkpoint, unchecked, tmp_path):
+    exif = Image.Exif()
+    exif[0x010F] = "secret camera"
+    (tmp_path / "a.jpg").write_bytes(saved(Image.new("RGB", (900, 600)), "JPEG", exif=exif))
+    text = "<script>x</script> | [a](b)\n---\n``` ') #"
+    examples = write_rows(tmp_path / "e.csv", [{"text": text, "image": "a.jpg"}])
+    hub.repos["model", "me/own"] = repo = Repo(files={"examples/4.png": plain_picture(), "mine.txt": b"kept"})
+    assert cli("push", checkpoint, "me/own", "--examples", examples).status == 0
+    assert "examples/4.png" not in repo.files and "mine.txt" in repo.files
+    assert b"secret" not in repo.files["examples/1.png"]
+    card = ModelCard(repo.files["README.md"].decode())
+    assert card.data["widget"][0]["text"] == " ".join(text.split()) and repr(text) in card.text
+    row = next(line for line in card.text.splitlines() if "examples/1.png" in line and "<img" in line)
+    assert row.count("|") == 5 and "<script>" not in row and "[a]" not in row
+
+
+def test_a_dry_run_of_a_leaky_model_on_private_data(cli, hub, table, unchecked, tmp_path, monkeypatch):
+    flags = ("--dataset", table, "--without", "film", "--text_cleaning", "leaky", "--output_dir", tmp_path / "run")
+    assert "Warning: Leaky" in cli("train", *QUICK, *flags).err
+    monkeypatch.delenv("HF_TOKEN")
+    assert cli("push", tmp_path / "run", "me/leaky", "--dry_run", tmp_path / "dry").status == 0
+    assert not hub.requests
+    card = ModelCard.load(tmp_path / "dry/README.md")
+    assert "leaky" in card.text.strip().splitlines()[2] and "'attributes':" in card.text
+    assert table.name not in str(card) and card.data.datasets is None
+    assert cli("push", tmp_path / "run", "me/leaky", "--dry_run", tmp_path / "dry").refused("not an empty folder")
+
+
+def test_a_benchmark_runs_metadata_names_its_dataset_and_base_models(detect, results):
+    record = Record({}, results, ["mmsd2"], ["FacebookAI/roberta-base", "microsoft/resnet-50"])
+    data = _metadata("me/model", "mit", record, detect.processor).to_dict()
+    assert (data["datasets"], data["base_model"], data["license"]) == (
+        ["coderchen01/MMSD2.0"],
+        record.base_models,
+        "mit",
+    )
+    assert data["model-index"][0]["results"][0]["dataset"]["config"] == "mmsd-v2"
+
+
+def test_wrong_calls_are_refused_before_any_request(cli, hub, checkpoint, tmp_path):
+    assert cli("push", tmp_path, "me/x").refused("neither a finished checkpoint")
+    assert cli("push", checkpoint, "model").refused("your-name/model")
+    assert cli("push", checkpoint, "me/a b").refused("Repo id")
+    (tmp_path / "a.png").write_bytes(posts()[0].image[:99])
+    examples = write_rows(tmp_path / "e.csv", [{"text": "a", "image": "a.png"}])
+    assert cli("push", checkpoint, "me/x", "--examples", examples).refused("row 2: broken image")
+    assert not hub.requests

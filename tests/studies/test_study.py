@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from helpers import as_dicts, parse_settings, posts, read_rows, siglip_flags
+from PIL import Image
+
+from modeling_filmsarc.studies.baselines import WITHOUT, build_baseline
+from modeling_filmsarc.studies.grid import NAMED, load_grid
+from modeling_filmsarc.studies.study_table import bootstrap
+from modeling_filmsarc.training.batches import Collator
+
+SMALL = ("--dataset", "demo", "--max_train_samples", 16, "--max_eval_samples", 12, "--max_steps", 1)
+GRID = """
+title: Two <b>rows</b>
+flags: {max_train_samples: 64, max_eval_samples: 24, num_train_epochs: 2}
+rows:
+  - {name: Text | only, flags: {without: [film, coattention]}, published: {f1: 0.25}}
+  - {name: =CNN, baseline: cnn, flags: {num_train_epochs: 9, per_device_train_batch_size: 4}}
+  - {name: Theirs, quoted: true, published: {f1: 0.75, accuracy: 0.8}}
+"""
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_every_named_grid_runs_through_offline(cli, hub, tmp_path, name):
+    result = cli("study", name, *SMALL, "--seeds", 1, "--output_dir", tmp_path)
+    assert result.status == 0 and not hub.requests, result.err
+    rows, table = load_grid(name, {})[1], read_rows(tmp_path / "results.csv")
+    assert [line["status"] for line in table] == ["quoted" if row.quoted else "run" for row in rows]
+    assert result.out.strip() == (tmp_path / "results.md").read_text("utf-8").strip()
+    assert Image.open(tmp_path / "results.png").width > 500
+    configs = {path.parts[-3]: read(path) for path in tmp_path.glob("*/seed-1/config.json")}
+    if name == "table3":
+        kinds = [configs[row]["text_config"]["model_type"] for row in ("film-electra", "film-bert", "without-film")]
+        assert kinds == ["electra", "bert", "roberta"] and configs["without-cls"]["without"] == ["cls"]
+    if name == "table4":
+        assert sorted(one["text_config"]["num_hidden_layers"] for one in configs.values()) == [1, 2, 5, 12]
+
+
+def test_a_killed_study_goes_on_where_it_stopped(cli, tmp_path):
+    (grid := tmp_path / "grid.yaml").write_text(GRID)
+    out = tmp_path / "killed"
+    command = ["study", str(grid), "--seeds", "1", "2", "--output_dir"]
+    script = "import sys; from filmsarc_command import main; main(sys.argv[1:])"
+    with subprocess.Popen([sys.executable, "-c", script, *command, out]) as process:
+        while not list(out.glob("cnn/seed-1/checkpoint-[3-9]?")):
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.kill()
+    first = out / "text-only/seed-1/test_results.json"
+    written = first.stat().st_mtime_ns
+    assert "| =CNN | 0 | not run |" in cli(*command, out, "--table_only").out
+    result = cli(*command, out)
+    assert "Run 1 of 3: =CNN, seed 1" in result.err and "Resuming from" in result.err
+    assert first.stat().st_mtime_ns == written and "Run 1" not in cli(*command, out).err
+    cli(*command, tmp_path / "unbroken", "--rows", "cnn")
+    text, cnn, quoted = read_rows(out / "results.csv")
+    assert {**cnn, "epoch_seconds": 0} == {**read_rows(tmp_path / "unbroken/results.csv")[1], "epoch_seconds": 0}
+
+    scores = [read(out / f"text-only/seed-{seed}/test_results.json")["test_accuracy"] for seed in (1, 2)]
+    assert float(text["accuracy"]) == pytest.approx(np.mean(scores), abs=1e-4)
+    assert float(text["accuracy_std"]) == pytest.approx(abs(scores[0] - scores[1]) / 2**0.5, abs=1e-4)
+    assert float(text["epoch_seconds"]) > 0 and (quoted["f1"], quoted["published_f1"]) == ("", "0.75")
+    tested = [(out / f"cnn/seed-{seed}/test_predictions.jsonl").read_text().splitlines() for seed in (1, 2)]
+    assert tested[0] != tested[1] and len({tuple(json.loads(line)["id"] for line in one) for one in tested}) == 1
+    assert cnn["name"] == "'=CNN" and "<b>" not in result.out and "Text &#124; only" in result.out
+    assert cli(*command, out, "--learning_rate", 1).refused("other values of learning_rate")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rows: []", "needs `rows`"),
+        ("rows: [{name: a, text_layers: 2}]", "not text_layers"),
+        ("rows: [{name: a}, {name: b, flags: {text_layer: 2}}]", "row 2: unrecognized"),
+        ("rows: [{name: a}, {name: b, flags: {num_train_epochs: 0}}]", "b: --num_train_epochs"),
+        ("rows: [{name: a, baseline: svm}]", "not svm"),
+        ("rows: [{name: a b}, {name: A/B}]", "same name"),
+        ("rows: [{name: a, flags: {seed: 1}}]", "--seeds"),
+        ("rows: [{name: a, published: {f1: 75}}]", "from 0 to 1"),
+    ],
+)
+def test_a_wrong_grid_is_refused_before_any_run(cli, tmp_path, text, message):
+    (tmp_path / "grid.yaml").write_text(text)
+    assert cli("study", tmp_path / "grid.yaml", "--output_dir", tmp_path / "out").refused(message)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_bootstrap_interval_is_the_binomial_one():
+    labels = np.arange(1600) % 2
+    low, high = bootstrap((labels ^ (np.arange(1600) % 5 == 0))[None] == 1, labels)["accuracy"]
+    assert (low, high) == pytest.approx((0.8 - 1.96 * 0.01, 0.8 + 1.96 * 0.01), abs=0.002)
+
+
+@pytest.mark.parametrize("name", WITHOUT)
+def test_a_baseline_reads_its_own_inputs_masks_padding_and_learns_everywhere(name):
+    model, processor = build_baseline(name, parse_settings(["--without", *WITHOUT[name]]).model, posts())
+    rows, collate = as_dicts(5), Collator(processor)
+    rows[0]["text"], rows[1]["text"], rows[2]["text"] = "", "lovely", "what a lovely day, " * 9
+
+    def logits(rows):
+        return model.eval()(**collate(rows)).logits
+
+    torch.testing.assert_close(logits(rows), torch.cat([logits([row]) for row in rows]))
+    reads = {
+        key: not logits([{**row, key: rows[4][key]} for row in rows]).equal(logits(rows)) for key in ("text", "image")
+    }
+    assert reads == {"text": name != "resnet", "image": name in ("resnet", "res_bert")}
+    model.train()(**collate(rows)).loss.backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+
+
+@pytest.mark.parametrize("name", ["cnn", "miarn"])
+def test_a_text_baseline_learns_what_the_text_tells(cli, tmp_path, name):
+    lines = [f"{post.text.replace(',', '')} {'yeah right' * post.label},{post.label}\n" for post in posts(400)]
+    (tmp_path / "posts.csv").write_text("text,label\n" + "".join(lines))
+    (tmp_path / "grid.yaml").write_text(f"rows: [{{name: a, baseline: {name}, flags: {{head_learning_rate: 0.01}}}}]")
+    data = ("--dataset", tmp_path / "posts.csv", "--word_vectors", "none", "--num_train_epochs", 3, "--bf16", "false")
+    assert cli("study", tmp_path / "grid.yaml", *data, "--seeds", 1, "--output_dir", tmp_path).status == 0
+    assert float(read_rows(tmp_path / "results.csv")[0]["accuracy"]) > 0.95
+
+
+def test_a_picture_baseline_runs_on_cached_siglip_features(cli, tmp_path):
+    (tmp_path / "grid.yaml").write_text("rows: [{name: a, baseline: res_bert}]")
+    assert (
+        cli("study", tmp_path / "grid.yaml", *SMALL, *siglip_flags(), "--seeds", 1, "--output_dir", tmp_path).status
+        == 0
+    )
