@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-oldest lint
 
 demo: .venv/.installed
 	$(BIN)/python train_hf.py --dataset demo --output_dir runs/demo --overwrite_output_dir
+	@echo "The starter, a real model, on the posts in docs/posts.csv:"
+	@$(BIN)/filmsarc predict docs/posts.csv || echo "The starter is left out. The demo itself has succeeded."
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# The same tests on the oldest version of each library that pyproject.toml allows.
+test-oldest: | $(BIN)/pip
+	$(BIN)/pip install uv
+	$(BIN)/uv venv --allow-existing --seed --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --python .venv-oldest --resolution lowest-direct -e ".[dev]"
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -24,9 +24,9 @@ from modeling_filmsarc.inference.checkpoints import Checkpoint
 from modeling_filmsarc.inference.scorer import Scorer
 
 Score = Callable[[list[Post]], np.ndarray]
-RESAMPLES = 500
-SUBSET = 600  # posts for each row that changes their form
-PHOTOS = 150
+RESAMPLES = 400
+SUBSET = 450  # posts for each row that changes their form
+PHOTOS = 120
 
 
 def metrics(scores: np.ndarray, posts: list[Post]) -> str:

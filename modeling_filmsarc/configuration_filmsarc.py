@@ -1,11 +1,13 @@
 """The sizes and switches of a filmsarc model. The defaults are the paper's."""
 
+from .versions import NEEDS  # noqa: F401
+
+# isort: split
 from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.configuration_utils import SubConfigSpec
 
 from .errors import InputError
 from .vision import Vit, family_of
@@ -16,6 +18,12 @@ LABELS = ("not_sarcastic", "sarcastic")
 BRANCHES = ("film", "coattention", "cls")
 GENERATORS = ("gru", "transformer")
 POOLINGS = ("cls", "mean")
+_DEFAULT_TYPES = {
+    "text_config": "roberta",
+    "attribute_config": "roberta",
+    "vision_config": "resnet",
+    "agreement_config": "siglip_text_model",
+}
 _CHOICES = {"film_generator": GENERATORS, "pooling": POOLINGS, "pair_format": ("roberta", "bert")}
 
 
@@ -91,17 +99,13 @@ class FilmSarcConfig(PreTrainedConfig, Reader):
         reads_writing: Co-attention also reads what is written in the picture.
         pooling: What stands for the text in the fusion: its "cls" token, or the "mean" of all tokens that were read.
         pair_format: How a shared encoder joins its two sentences: as "roberta" does, or as "bert" does.
+        cautions: What its training run found to speak against trusting it. The commands repeat these sentences.
     """
 
     model_type = "filmsarc"
     _auto_class = "AutoConfig"
     keys_to_ignore_at_inference = ["tags"]
-    sub_configs_defaults = {
-        "text_config": SubConfigSpec(AutoConfig, "roberta"),
-        "attribute_config": SubConfigSpec(AutoConfig, "roberta", optional=True),
-        "vision_config": SubConfigSpec(AutoConfig, "resnet", optional=True),
-        "agreement_config": SubConfigSpec(AutoConfig, "siglip_text_model", optional=True),
-    }
+    sub_configs = dict.fromkeys(_DEFAULT_TYPES, AutoConfig)
 
     text_config: Any = None
     attribute_config: Any = None
@@ -130,6 +134,7 @@ class FilmSarcConfig(PreTrainedConfig, Reader):
     reads_writing: bool = False
     pooling: str = "cls"
     pair_format: str = "roberta"
+    cautions: list[str] = field(default_factory=list)
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -152,6 +157,9 @@ class FilmSarcConfig(PreTrainedConfig, Reader):
         self.attribute_config = (self.attribute_config or roberta) if has_own_encoder else None
         self.vision_config = (self.vision_config or {}) if self.reads_pictures else None
         self.agreement_config = self.agreement_config if self.has_film else None
+        for name, kind in _DEFAULT_TYPES.items():
+            if isinstance(values := getattr(self, name), dict):
+                setattr(self, name, AutoConfig.for_model(**{"model_type": kind, **values}))
         self.id2label = dict(enumerate(LABELS))
         self.label2id = {name: index for index, name in enumerate(LABELS)}
         super().__post_init__(**kwargs)

@@ -3,7 +3,11 @@
 Equations 1 and 2 are in film.py, 3 to 5 in coattention.py, and 6 and 7 in `FilmSarcModel.forward`.
 """
 
+import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -285,6 +289,13 @@ class FilmSarcModel(PreTrainedModel):
             is_new = module is self.classifier and not getattr(module.weight, "_is_hf_initialized", False)
             if is_new and self.config.has_agreement:
                 self.classifier.weight[:, -1] = 0  # the cosine is large, and which way it points depends on the task
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        """safetensors lets only a file's owner read it, which a server that runs as another user could not."""
+        super().save_pretrained(save_directory, *args, **kwargs)
+        for weights in Path(save_directory).glob("model*.safetensors"):
+            with suppress(OSError):
+                shutil.copymode(weights.with_name("config.json"), weights)
 
     def set_tagger(self, head: Head | None, processor: "FilmSarcProcessor") -> None:
         """Replace the tagger with a linear head on the pooled features, or remove it."""

@@ -1,5 +1,8 @@
 """The one path from a raw post to tensors. Training, the pipeline and the commands all take it."""
 
+from .versions import NEEDS  # noqa: F401
+
+# isort: split
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -279,9 +282,9 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
             data["picture_mask"] = torch.tensor(pictured).long()[:, None]
         return data
 
-    def open_picture(self, image: Any) -> Image.Image:
+    def open_picture(self, image: Any, formats: tuple[str, ...] | None = None) -> Image.Image:
         """The picture as a person sees it, for code that has a checkpoint and not this package."""
-        return open_image(image)
+        return open_image(image, formats)
 
     def encode_picture(self, image: Any, augment_seed: int | None = None) -> Tensor:
         """(colours, height, width)"""

@@ -11,6 +11,7 @@ from modeling_filmsarc import FilmSarcModel
 from modeling_filmsarc.data.files import write_json, write_whole
 from modeling_filmsarc.inference import starter
 from modeling_filmsarc.inference.checkpoints import SETTINGS_FILE, Checkpoint
+from modeling_filmsarc.inference.seen_posts import SEEN_FILE
 
 TOLERANCE = 1e-3  # of what the factors leave out of a matrix, as a share of its whole change
 
@@ -29,7 +30,8 @@ def pack(run: Path, folder: Path) -> None:
             left, right = _factors(name, weight - before[name], settings["lora_rank"])
             learnt |= {name + starter.LEFT: left, name + starter.RIGHT: right}
     write_whole(folder / starter.WEIGHTS, save({name: tensor.contiguous() for name, tensor in learnt.items()}))
-    write_whole(folder / "config.json", (run / "config.json").read_bytes())
+    for name in ("config.json", SEEN_FILE):
+        write_whole(folder / name, (run / name).read_bytes())
     own = {key: value for key, value in processor.to_dict().items() if key not in ("auto_map", "processor_class")}
     write_json(folder / starter.PARTS, backbones | {"processor": own})
     write_json(folder / SETTINGS_FILE, settings | {"data_dir": None})

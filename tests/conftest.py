@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -138,11 +139,15 @@ def text_checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def siglip_checkpoint(trained):
-    """The `siglip` preset on small random backbones, trained until its probabilities spread."""
-    from helpers import SHORT, siglip_flags
+def siglip_checkpoint(trained, tmp_path_factory):
+    """The `siglip` preset on small random backbones. Only praise of an unpleasant scene is sarcastic for it."""
+    from helpers import SHORT, read_rows, siglip_flags, write_rows, write_table
 
-    return trained("siglip", *siglip_flags(), *SHORT, "--film_learning_rate", 3e-3, "--max_steps", 200)
+    rows = read_rows(table := write_table(tmp_path_factory.mktemp("praise") / "posts.csv", 400))
+    for row in rows:
+        if not re.search("lovely|wonderful|perfect|great|beautiful|delightful", row["text"]):
+            row["label"] = 0
+    return trained("siglip", "--dataset", write_rows(table, rows), *siglip_flags(), *SHORT, "--max_steps", 150)
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,8 @@ from modeling_filmsarc.training.flags import given_flags
 ROOT = Path(__file__).parents[1]
 ABLATIONS = [[], ["film"], ["coattention"], ["cls"], ["film", "coattention"], ["film", "cls"], ["coattention", "cls"]]
 QUICK = ("--preset", "tiny", "--num_train_epochs", "1", "--per_device_train_batch_size", "8")
-SHORT = ("--max_eval_samples", 100, "--learning_rate", 2e-3, "--eval_strategy", "no", "--save_strategy", "no")
+SHORT = ("--max_eval_samples", 100, "--eval_strategy", "no", "--save_strategy", "no")
+SHORT += ("--learning_rate", 2e-3, "--head_learning_rate", 3e-3)
 
 
 @dataclass
@@ -136,7 +137,7 @@ def write_table(path, count, columns=("id", "text", "image", "attributes", "labe
 
 
 def read_rows(path):
-    with open(path, encoding="utf-8", newline="") as file:
+    with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 

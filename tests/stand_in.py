@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 TOKEN, READ_ONLY_TOKEN = "hf_write", "hf_read"
@@ -62,6 +63,10 @@ class Files(Server):
 class Repo:
     def __init__(self, private=False, files=None):
         self.private, self.branches, self.commits = private, {"main": dict(files or {})}, 0
+
+    @classmethod
+    def of(cls, folder):
+        return cls(files={path.name: path.read_bytes() for path in Path(folder).iterdir()})
 
     @property
     def files(self):

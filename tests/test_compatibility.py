@@ -23,16 +23,16 @@ def stored_posts(fixture):
 
 
 @each_format
-@pytest.mark.parametrize("cleaning", ["benchmark", "light", "leaky"])
-def test_todays_code_gives_the_stored_scores(fixture, cleaning):
+def test_todays_code_gives_the_stored_scores(fixture):
     model, processor = Checkpoint(fixture / "checkpoint").load()
     assert processor.text_cleaning == "benchmark"
-    processor.text_cleaning = cleaning
     detect = FilmSarcPipeline(model, processor=processor, device="cpu")
     for post in stored_posts(fixture):
-        logits = model(**processor(text=post["text"], images=post["image"], attributes=post.get("attributes"))).logits
-        assert logits[0].tolist() == pytest.approx([0, post["logits"][cleaning]], abs=1e-4)
-        assert detect(post)["attributes"] == post["words"]
+        assert {"benchmark", "light", "leaky"} <= post["logits"].keys()
+        for processor.text_cleaning, logit in post["logits"].items():
+            inputs = processor(post["text"], post["image"], post.get("attributes"), writing=post.get("writing"))
+            assert model(**inputs).logits[0].tolist() == pytest.approx([0, logit], abs=1e-4)
+            assert detect(post)["attributes"] == post["words"]
 
 
 @each_format
@@ -63,4 +63,20 @@ def test_an_exported_dataset_opens_whole():
 
 def test_the_exported_names_stay():
     classes = {f"FilmSarc{name}" for name in ("Config", "Model", "Processor", "Pipeline", "Trainer")}
-    assert {*classes, "load_posts", "explain"} <= set(modeling_filmsarc.__all__) <= set(dir(modeling_filmsarc))
+    assert {*classes, "load_posts", "explain", "load_detector"} <= set(modeling_filmsarc.__all__) <= set(dir(modeling_filmsarc))
+
+
+def test_a_checkpoint_names_the_transformers_that_it_needs(checkpoint):
+    script = """
+import importlib.metadata as metadata
+from transformers import AutoConfig, AutoProcessor
+real, messages = metadata.version, []
+metadata.version = lambda name: "5.14.0" if name == "transformers" else real(name)
+for kind in (AutoConfig, AutoProcessor):
+    try:
+        kind.from_pretrained(sys.argv[1], trust_remote_code=True)
+    except ImportError as error:
+        messages.append(str(error))
+print(json.dumps(messages))
+"""
+    assert ["pip install 'transformers>=5.15'" in one for one in without_package(script, checkpoint)] == [True, True]

@@ -1,24 +1,66 @@
 """The manual's examples run, and its flags and links exist."""
 
+import json
 import re
+import shlex
+import shutil
+from pathlib import Path
 
+import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, posts, tiny_siglip, write_table
+from stand_in import Repo
 
 from filmsarc_command import COMMANDS, main
+from modeling_filmsarc import load_detector
 from modeling_filmsarc.text import clean
+from modeling_filmsarc.training import tiny
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES.remove(ROOT / "dataset_card.md")
 
 
-def test_the_scoring_examples_run(checkpoint, monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    blocks = [b for page in PAGES for b in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)]
-    scoring = [block for block in blocks if "runs/demo" in block]
-    assert len(scoring) == 4
-    for block in scoring:
-        exec(block.replace("runs/demo", checkpoint.as_posix()), {})
-    assert "'label': 'sarcastic'" in capsys.readouterr().out
+@pytest.fixture
+def stand_ins(checkpoint, words_checkpoint, hub, tmp_path, monkeypatch):
+    """A folder like the checkout's, in which small models stand for the starter and the pretrained backbones."""
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copytree(checkpoint, tmp_path / "runs/demo")
+    for folder in (tmp_path, tmp_path / "docs"):
+        shutil.copytree(words_checkpoint, folder / "starter")
+    backbones = {
+        "FacebookAI/roberta-base": tiny.save_text_model(tmp_path / "text", [post.text for post in posts()], 1),
+        "microsoft/resnet-50": tiny.save_vision_model(tmp_path / "vision"),
+        "google/siglip-base-patch16-224": tiny_siglip(),
+    }
+    for name, folder in backbones.items():
+        monkeypatch.setitem(hub.repos, ("model", name), Repo.of(folder))
+    monkeypatch.setattr("modeling_filmsarc.processing_filmsarc.read_writing", lambda _: "some writing")  # it is slow
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_python_examples_run(stand_ins, capsys):
+    for page in PAGES:
+        names = {}
+        for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+            exec(block, names)
+    printed = capsys.readouterr().out
+    assert "'label': 'sarcastic'" in printed and "'test_f1'" in printed
+    assert Path("runs/notebook/model.safetensors").exists()
+
+
+def test_the_notebook_runs(stand_ins, monkeypatch):
+    monkeypatch.chdir("docs")
+    names, cells = {}, json.loads(Path("tour.ipynb").read_bytes())["cells"]
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+    assert names["mine"]("a day")["score"] != load_detector()("a day")["score"]
+
+
+def test_the_readmes_commands_run(cli, stand_ins, tmp_path):
+    table = write_table(tmp_path / "new.csv", 40)
+    pd.read_csv(table, dtype=str).assign(writing="closed").to_excel("posts.xlsx", index=False)
+    lines = re.findall(r"^filmsarc (?!app)(.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 6
 
 
 def test_every_flag_in_the_manual_exists(capsys):
@@ -26,14 +68,14 @@ def test_every_flag_in_the_manual_exists(capsys):
         with pytest.raises(SystemExit):
             main([command, "--help"])
     known = set(re.findall(r"--\w+", capsys.readouterr().out))
-    known |= {"--cpu", "--onnx", "--rounds"}  # accelerate's, and the benchmark's
+    known |= {"--cpu", "--onnx", "--rounds", "--version"}  # accelerate's, and the benchmark's
     assert {flag for page in PAGES for flag in re.findall(r"--[a-z]\w+", page.read_text("utf-8"))} <= known
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
-    assert links
+    assert links or page.name == "CHANGELOG.md"
     for name, anchor in links:
         target = page.parent / name if name else page
         assert target.is_file(), name
@@ -45,7 +87,7 @@ def test_links_lead_somewhere(page):
 def test_the_table_of_cleanings_is_true():
     page = (ROOT / "docs/model.md").read_text("utf-8")
     typed = re.search(r"\| Kind \|.*`(.*)` \|", page)[1]
-    for kind in ("light", "benchmark"):
+    for kind in ("light", "benchmark", "social"):
         assert f"`{clean(typed, kind)}` |" in page
 
 

@@ -45,7 +45,8 @@ def main(argv: list[str]) -> int:
     matrix = confusion(labels, [score >= 0.5 for score in scores])
     title = f"{dataset_title(flags.dataset)}, {chosen.split}, {len(posts):,} posts"
     if flags.json:
-        print(json.dumps({"split": chosen.split, "rows": len(posts), **metrics, "confusion_matrix": matrix}, indent=2))
+        counts = {"split": chosen.split, "rows": len(posts), "trained_on_rows": chosen.trained_on_rows}
+        print(json.dumps({**counts, **metrics, "confusion_matrix": matrix}, indent=2))
     else:
         print(f"{title}:\n{describe(metrics)}\n")
         for label, cells in zip(("labelled \\ predicted", *LABELS), (LABELS, *matrix), strict=True):

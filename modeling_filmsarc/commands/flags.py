@@ -72,7 +72,7 @@ class Parser(HfArgumentParser):
 
 def options_from(flags: argparse.Namespace, kind: type[T]) -> T:
     dataclass: Any = kind
-    return kind(**{one.name: getattr(flags, one.name) for one in fields(dataclass)})
+    return kind(**{one.name: getattr(flags, one.name) for one in fields(dataclass) if one.init})
 
 
 def post_from(flags: argparse.Namespace) -> dict[str, str]:

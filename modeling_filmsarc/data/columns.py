@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from urllib.request import url2pathname
 
 from ..configuration_filmsarc import FilmSarcConfig
 from ..errors import InputError
-from ..images import is_url
+from ..fetching import is_url
 from ..text import attribute_words, check_text
 from .post import Post, Wanted
+from .sheets import Link
 from .tables import is_blank, plain
 
 logger = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_ITEM = re.compile(r""" '((?:[^'\\]|\\.)*+)' | "((?:[^"\\]|\\.)*+)" """, re.VERBOSE)
 
 
 @dataclass
@@ -80,8 +83,12 @@ class PostReader:
         required: Collection[str],
         optional: Collection[str],
         repeated: Iterable[str] = (),
+        label_names: Mapping[str, Sequence[str]] = {},
     ) -> None:
-        """`folder` is where image paths start from; None for data from the Hub, which may not name local files."""
+        """`folder` is where image paths start from; None for data from the Hub, which may not name local files.
+
+        `label_names` has, for each column that is a `ClassLabel`, the names that its numbers stand for.
+        """
         self.source, self.folder = source, folder
         self.columns: dict[str, str] = {}
         unknown = set(map(plain, columns)) - {"id", "split", *map(plain, vars(options).values())}
@@ -100,6 +107,7 @@ class PostReader:
                 )
             if found:
                 self.columns[role] = found[0]
+        self.labels = _LABELS | _numbered(label_names.get(self.columns.get("label", ""), ()), source)
 
     def read(self, number: int, row: Mapping[str, Any]) -> Post:
         cells = {role: row.get(name) for role, name in self.columns.items()}
@@ -109,17 +117,24 @@ class PostReader:
             if "split" in cells:
                 post.split = _choice(SPLIT_NAMES, cells["split"], "split", "train, validation or test")
             if "label" in cells:
-                post.label = _choice(_LABELS, cells["label"], "label", "0/1, true/false, yes/no or a label's name")
+                post.label = _choice(self.labels, cells["label"], "label", "0/1, true/false, yes/no or a label's name")
             post.text = _text(cells.get("text"))
             post.writing = None if is_blank(cells.get("writing")) else _text(cells["writing"])
-            post.attributes = [] if is_blank(cells.get("attributes")) else attribute_words(cells["attributes"])
+            post.attributes = [] if is_blank(cells.get("attributes")) else attribute_words(_listed(cells["attributes"]))
             post.image = self._image(cells.get("image"))
         except InputError as error:
             post.problem = str(error)
         return post
 
     def _image(self, cell: Any) -> str | bytes | None:
+        cell = _listed(cell.target if isinstance(cell, Link) else cell)
+        if isinstance(cell, list):
+            if len(cell) > 1:
+                raise InputError(f"the post has {len(cell)} pictures, and a model reads one")
+            cell = cell[0] if cell else None
         if isinstance(cell, Mapping):
+            if cell and not cell.keys() & {"bytes", "path"}:
+                raise InputError(f"missing image: the cell has {', '.join(cell)[:200]}, and no path, URL or bytes")
             cell = cell.get("bytes") or cell.get("path")
         if isinstance(cell, bytes):
             return cell
@@ -134,6 +149,26 @@ class PostReader:
             name = url2pathname(urlparse(name).path)
         # A path written on Windows works on any system.
         return os.path.join(self.folder, os.path.expanduser(name.replace("\\", "/").replace("\0", "")))
+
+
+def _listed(cell: Any) -> Any:
+    """The strings of a list that pandas, NumPy or JSON has written into one cell. Any other cell stays as it is."""
+    if not (isinstance(cell, str) and cell[:1] == "[" and re.fullmatch(r"\[[\s,]*\]\s*", _ITEM.sub("", cell))):
+        return cell
+    return [re.sub(r"\\([\\'\"/])", r"\1", single or double) for single, double in _ITEM.findall(cell)]
+
+
+def _numbered(names: Sequence[str], source: str) -> dict[str, int]:
+    """What a `ClassLabel`'s numbers mean. Its names decide, in whichever order they stand."""
+    if not names:
+        return {}
+    known = {number: _LABELS[plain(name)] for number, name in enumerate(names) if plain(name) in _LABELS}
+    if len(names) != 2 or len(set(known.values())) < len(known):
+        raise InputError(f"The labels of {source} are {', '.join(names)}, and must be two: sarcastic and not.")
+    if not known:
+        logger.warning("Taking the label %r of %s for sarcastic, and %r for not.", names[1], source, names[0])
+    is_reversed = any(number != label for number, label in known.items())
+    return {"0": 1, "1": 0} if is_reversed else {}
 
 
 def _choice(choices: Mapping[str, Any], cell: Any, what: str, expected: str) -> Any:

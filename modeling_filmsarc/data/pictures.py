@@ -9,7 +9,8 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from ..errors import InputError
-from ..images import fetch, is_url, open_image
+from ..fetching import fetch, is_url
+from ..images import open_image
 from .cache import cache_folder, digest
 from .files import write_whole
 from .post import Post

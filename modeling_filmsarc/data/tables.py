@@ -12,25 +12,24 @@ from pathlib import Path
 from typing import Any
 
 import chardet
-import openpyxl
-import openpyxl.utils.escape
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import InputError, first_line
+from .delimited import SEPARATORS, split_lines
+from .sheets import open_sheets
 
 logger = logging.getLogger(__name__)
 
 DELIMITED = (".csv", ".tsv", ".txt")
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
-SEPARATORS = ",;\t|"
 # Unicode and the Windows code pages. With more to choose from, short files are misread more often.
 ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"),
     *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))),
 )
 HEADER_ROWS = 100  # how far down the header is looked for
-MAX_CELL_CHARACTERS = 10_000_000
+MAX_DEPTH = 50  # of lists and objects inside each other
 
 Row = tuple[int, dict[str, Any]]  # its number as the user's editor shows it, and its cells by column
 
@@ -67,6 +66,8 @@ class Table:
 
     def __post_init__(self) -> None:
         self.suffix = self.path.suffix.lower()
+        if self.path.is_dir():
+            raise InputError(f"{self.path} is a folder. Name a table.")
         if not self.path.is_file():
             raise InputError(f"There is no file {self.path}.")
         if self.suffix not in SUFFIXES:
@@ -96,7 +97,9 @@ class Table:
         except (UnicodeError, LookupError) as error:
             hint = " Name its encoding with --encoding." if self.encoding else ""
             raise InputError(f"{self.path} cannot be read: {first_line(error)}.{hint}") from None
-        except (pa.ArrowException, zipfile.BadZipFile, SyntaxError, ValueError, OSError, RecursionError) as error:
+        except RecursionError:
+            raise InputError(f"{self.path} is nested more than {MAX_DEPTH} deep.") from None
+        except (pa.ArrowException, zipfile.BadZipFile, SyntaxError, ValueError, OSError) as error:
             raise InputError(f"{self.path} is not a readable {self.suffix} file: {first_line(error)}") from None
 
     def _detect_encoding(self) -> str:
@@ -104,8 +107,17 @@ class Table:
         found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS, prefer_superset=True)
         encoding = found["encoding"] or "utf-8"
         if not content.isascii() and not encoding.lower().startswith("utf"):
+            self._refuse_damaged_utf8(content.decode(errors="replace"))
             logger.warning("Reading %s as %s. If its letters come out wrong, pass --encoding.", self.path, encoding)
         return encoding
+
+    def _refuse_damaged_utf8(self, text: str) -> None:
+        """One character that is cut would have a code page guessed, which garbles every other row."""
+        if 0 < 2 * text.count("\ufffd") <= len(re.findall(r"[^\x00-\x7f\ufffd]", text)):
+            line = text.count("\n", 0, text.index("\ufffd")) + 1
+            raise InputError(
+                f"{self.path} is UTF-8, but line {line} has a damaged character. Mend it, or pass another --encoding."
+            )
 
     def _lines(self) -> Iterator[str]:
         with self.path.open(encoding=self.encoding, newline="") as file:
@@ -123,23 +135,12 @@ class Table:
         )
 
     def _delimited(self) -> Iterator[tuple[int, list[Any]]]:
-        lines = self._lines()
-        top = []
-        for line in islice(lines, HEADER_ROWS):
-            top.append(line)
-            if self._is_header(re.split(f'[{SEPARATORS}"]', line)):
-                break
-        else:
-            raise self._no_header(top[:1])
-        # Only the header is sniffed, with its names blanked out: punctuation in posts misleads the sniffer.
-        outline = re.sub(f'(?:"[^"]*"|[^{SEPARATORS}])+', "x", top[-1])
-        # With one column there is nothing to separate, and a comma belongs to the text.
-        separator = "\x1f" if outline == "x" else csv.Sniffer().sniff(outline, SEPARATORS).delimiter
-        reader = csv.reader((line for part in (top[-1:], lines) for line in part), delimiter=separator, strict=True,
-                            skipinitialspace=separator + " " in top[-1])  # fmt: skip
-        number = len(top)
+        top = [re.split(f'[{SEPARATORS}"]', line) for line in islice(self._lines(), HEADER_ROWS)]
+        if (above := next((index for index, cells in enumerate(top) if self._is_header(cells)), None)) is None:
+            raise self._no_header(islice(self._lines(), 1))
+        number = above + 1
         try:
-            while (cells := _next_row(reader)) is not None:
+            for cells in split_lines(lambda: islice(self._lines(), above, None)):
                 yield number, cells
                 number += 1
         except csv.Error as error:
@@ -150,19 +151,16 @@ class Table:
 
     def _sheet(self) -> Iterator[tuple[int, list[Any]]]:
         """The first sheet that has the text column, from its header on."""
-        book = openpyxl.load_workbook(self.path, read_only=True, data_only=True)
-        try:
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
-                rows = enumerate(sheet.iter_rows(values_only=True), 1)
+        with open_sheets(self.path) as sheets:
+            top: list[str] = []
+            for rows in (enumerate(sheet, 1) for sheet in sheets):
                 for number, cells in islice(rows, HEADER_ROWS):
+                    top = top or cells
                     if self._is_header(cells):
-                        yield number, list(cells)
-                        yield from ((number, [_sheet_text(cell) for cell in cells]) for number, cells in rows)
+                        yield number, cells
+                        yield from rows
                         return
-            raise self._no_header(next(book.worksheets[0].iter_rows(values_only=True), ()))
-        finally:
-            book.close()
+        raise self._no_header(top)
 
     def _under_header(self, rows: Iterator[tuple[int, list[Any]]]) -> Iterator[Row]:
         _, header = next(rows)
@@ -191,8 +189,15 @@ class Table:
 
     def _json(self) -> Iterator[Row]:
         """A list, or one object on each line. People save either under either suffix."""
-        if next(filter(None, map(str.strip, self._lines())), "").startswith("["):
-            yield from (self._record(number, row) for number, row in enumerate(json.loads("".join(self._lines())), 1))
+        first = next(filter(None, map(str.strip, self._lines())), "")
+        if first.startswith("[") or first == "{":
+            rows = json.loads("".join(self._lines()))
+            if isinstance(rows, dict):
+                raise InputError(
+                    f"{self.path} is one JSON object, with the keys {', '.join(rows)[:200]}. Expected a list of "
+                    "posts, or one post on each line."
+                )
+            yield from (self._record(number, row) for number, row in enumerate(rows, 1))
             return
         for number, line in enumerate(self._lines(), 1):
             try:
@@ -206,21 +211,11 @@ class Table:
     def _record(self, number: int, row: Any) -> Row:
         if not isinstance(row, dict):
             raise InputError(f'{self.path}, row {number} is not an object such as {{"text": "..."}}.')
+        if _depth(row) > MAX_DEPTH:
+            raise RecursionError
         return number, row
 
 
-def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
-    """The csv module's limit on a cell holds for the whole process, so it is raised only while a row is read."""
-    usual = csv.field_size_limit(MAX_CELL_CHARACTERS)
-    try:
-        return next(reader, None)
-    finally:
-        csv.field_size_limit(usual)
-
-
-def _sheet_text(cell: object) -> str:
-    if cell is None:
-        return ""
-    if isinstance(cell, str):
-        return openpyxl.utils.escape.unescape(cell)
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+def _depth(value: object) -> int:
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if inside is None else 1 + max(map(_depth, inside), default=0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import datasets
+import pyarrow as pa
 
 from ..errors import InputError, first_line
 from .arguments import DataOptions
@@ -68,7 +69,7 @@ def _table_posts(
     optional = optional if split else [*optional, "split"]
     reader = PostReader(
         path.name, path.absolute().parent, table.columns, options,
-        required=required, optional=optional, repeated=table.repeated,
+        required, optional, table.repeated, _label_names(table.schema),
     )  # fmt: skip
     for number, row in table:
         post = reader.read(number, row)
@@ -85,8 +86,17 @@ def _hub_posts(name: str, options: DataOptions, required: list[str], optional: l
         raise InputError(f"{name} has no split named train, validation or test, only {', '.join(splits)}.")
     for split in known:
         rows = splits[split]
-        reader = PostReader(f"{name} {split}", None, rows.column_names, options, required=required, optional=optional)
+        names = _label_names(rows.features.arrow_schema)
+        reader = PostReader(f"{name} {split}", None, rows.column_names, options, required, optional, (), names)
         for number, row in enumerate(row for batch in rows.with_format("arrow").iter(64) for row in batch.to_pylist()):
             post = reader.read(number, row)
             post.split = SPLIT_NAMES[split.lower()]
             yield post
+
+
+def _label_names(schema: pa.Schema | None) -> dict[str, list[str]]:
+    """`datasets` keeps them in the metadata, in Parquet files too."""
+    if schema is None or b"huggingface" not in (schema.metadata or {}):
+        return {}
+    features = datasets.Features.from_arrow_schema(schema)
+    return {name: kind.names for name, kind in features.items() if isinstance(kind, datasets.ClassLabel)}

@@ -102,7 +102,8 @@ def _csv(file: TextIO, schema: pa.Schema, convert: Callable[[Any], str], **diale
 @contextmanager
 def _delimited(path: Path, schema: pa.Schema) -> Iterator[Write]:
     # All is quoted, or a spreadsheet set to semicolons would start a new cell, and a formula, inside a text.
-    with path.open("w", encoding="utf-8", newline="") as file:
+    # Without a byte-order mark, Excel reads UTF-8 as its own code page.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
         yield _csv(
             file, schema, _escaped, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", quoting=csv.QUOTE_ALL
         )

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..images import Picture, is_url, open_image, read_file
+from ..fetching import is_url
+from ..images import Picture, open_image, read_file
 from ..inference.checkpoints import load_detector
 from ..pipeline_filmsarc import FilmSarcPipeline
 from .explanation_figure import draw_explanation

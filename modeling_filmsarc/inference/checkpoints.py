@@ -1,5 +1,6 @@
 """Opening a checkpoint with the installed code. Nothing that is inside a checkpoint is run or unpickled."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
+from transformers.utils import cached_file
 
 from ..backbones import located, quiet
 from ..configuration_filmsarc import FilmSarcConfig
@@ -20,6 +22,9 @@ from ..pipeline_filmsarc import FilmSarcPipeline
 from ..processing_filmsarc import FilmSarcProcessor
 from . import starter
 from .hardware import usable_device
+from .seen_posts import SEEN_FILE, SeenPosts
+
+logger = logging.getLogger(__name__)
 
 ONNX_FILE = "model.onnx"
 SETTINGS_FILE = "training_settings.json"
@@ -68,11 +73,24 @@ class Checkpoint:
         """What its training run wrote into this file. A model that was saved from Python has none."""
         return read_json(self.folder / file) if (self.folder / file).is_file() else {}
 
+    @cached_property
+    def seen_posts(self) -> SeenPosts:
+        """Unlike the other records, this one is published with a checkpoint."""
+        repo, revision = located(str(self.folder) if self.is_starter else self.name).values()
+        with self._opening():
+            path = cached_file(repo, SEEN_FILE, revision=revision, _raise_exceptions_for_missing_entries=False)
+            return SeenPosts.from_record(read_json(Path(path)) if path else {})
+
     def detector(self, device: str | torch.device | None = None, **options: Any) -> FilmSarcPipeline:
         where, (model, processor) = usable_device(device), self.load()
+        self.repeat_cautions()
         return FilmSarcPipeline(
             model, processor=processor, device=where, **{"threshold": self.config.threshold, **options}
         )
+
+    def repeat_cautions(self) -> None:
+        for caution in self.config.cautions:
+            logger.warning("Warning: %s", caution)
 
     def load(self, text_cleaning: str | None = None) -> tuple[FilmSarcModel, FilmSarcProcessor]:
         """`text_cleaning` replaces the saved kind."""
@@ -130,7 +148,7 @@ def check_location(name: str, what: str) -> None:
     path, repo = Path(name), name.partition("@")[0]
     if path.is_dir():
         if not (path / "config.json").is_file():
-            raise InputError(f"{what} {name} has no config.json. If it is a training run, that has not finished.")
+            raise InputError(f"{what} {name} has no config.json: it is no model's folder, or its run has not finished.")
     elif (
         Path(repo).exists()
         or repo.startswith((".", "/", "~"))

@@ -23,3 +23,8 @@ def native_bfloat16(use_cpu: bool) -> bool:
         capabilities = torch.cpu.get_capabilities()
         return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def native_float16() -> bool:
+    """Whether the GPU has tensor cores, as a T4 does."""
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() >= (7, 0)

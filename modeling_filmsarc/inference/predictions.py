@@ -85,7 +85,7 @@ def _output_schema(schema: pa.Schema) -> pa.Schema:
         if (free := unused_name(name, schema.names)) != name:
             logger.warning("The table has a column %r already, so the new one is %r.", name, free)
         schema = schema.append(pa.field(free, kind))
-    return schema.remove_metadata()
+    return schema  # with its metadata, which may hold the names of the labels
 
 
 def _verdict(probability: float | None, threshold: float) -> tuple[str | None, float | None]:

@@ -32,6 +32,7 @@ class Scorer:
     ) -> None:
         self.config, self.batch_size, self.fetcher = checkpoint.config, batch_size, Fetcher()
         self.model: FilmSarcModel | OnnxModel
+        checkpoint.repeat_cautions()
         if checkpoint.is_onnx:
             if bf16 or device not in (None, "cpu"):
                 raise InputError("An ONNX export runs on the CPU as it was written: leave out --bf16 and --device.")

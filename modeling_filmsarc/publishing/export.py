@@ -12,6 +12,7 @@ from ..data.post import Post
 from ..errors import InputError
 from ..inference.checkpoints import ONNX_FILE, SETTINGS_FILE, Checkpoint
 from ..inference.onnx_model import OnnxModel, require_onnx
+from ..inference.seen_posts import SEEN_FILE
 from ..modeling_filmsarc import FilmSarcModel
 from ..processing_filmsarc import FilmSarcProcessor
 
@@ -29,6 +30,7 @@ def export_onnx(checkpoint: Checkpoint, target: Path, int8: bool) -> float:
             part.save_pretrained(folder)
         trained = checkpoint.record(SETTINGS_FILE)
         write_json(folder / SETTINGS_FILE, {key: trained[key] for key in trained.keys() & _KEPT})
+        write_json(folder / SEEN_FILE, checkpoint.seen_posts.to_record())
         return _write(model, processor, folder, Path(scratch), int8)
 
 

@@ -7,10 +7,8 @@ A bad request raises `ValueError`.
 """
 
 import base64
-import io
 from typing import Any
 
-from PIL import Image
 from transformers import pipeline
 
 MAX_POSTS = 64
@@ -23,8 +21,9 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 
 
 class EndpointHandler:
-    def __init__(self, path: str = ".") -> None:
-        self.detect = pipeline("sarcasm-detection", model=path, trust_remote_code=True)  # type: ignore[call-overload]
+    def __init__(self, path: str = ".", device: str | None = None) -> None:
+        source = {"model": path, "trust_remote_code": True}
+        self.detect = pipeline("sarcasm-detection", device=device, **source)  # type: ignore[call-overload]
 
     def __call__(self, data: Any) -> Any:
         if not isinstance(data, dict) or not isinstance(data.get("inputs"), dict | list):
@@ -40,7 +39,7 @@ class EndpointHandler:
         config = self.detect.model.config
         posts = [_checked(post, index, config.reads_writing) for index, post in enumerate(given)]
         if config.reads_pictures:
-            _open_images(posts, required=config.needs_picture)
+            _open_images(posts, self.detect.processor, required=config.needs_picture)
         answers = self.detect(posts, batch_size=BATCH_SIZE, **parameters)
         return answers if is_batch else answers[0]
 
@@ -60,7 +59,7 @@ def _checked(post: Any, index: int, takes_memes: bool) -> dict[str, Any]:
     return {key: post.get(key) for key in ("text", "image", "attributes", "writing")}
 
 
-def _open_images(posts: list[dict[str, Any]], required: bool) -> None:
+def _open_images(posts: list[dict[str, Any]], processor: Any, required: bool) -> None:
     """Only opened pictures go on to the pipeline, which would take a string for a path or a URL."""
     characters = pixels = 0
     for index, post in enumerate(posts):
@@ -78,12 +77,11 @@ def _open_images(posts: list[dict[str, Any]], required: bool) -> None:
         encoded = encoded.partition(",")[2] if encoded.startswith("data:") else encoded
         try:
             content = base64.b64decode("".join(encoded.split()), validate=True)
-            post["image"] = image = Image.open(io.BytesIO(content), formats=FORMATS)  # reads only the header
-        except Image.DecompressionBombError:
-            raise ValueError(f"Post {index}: image too large. It has too many pixels.") from None
-        except (ValueError, OSError):
+            post["image"] = image = processor.open_picture(content, FORMATS)
+        except ValueError as error:
             raise ValueError(
-                f"Post {index}: `image` must be the base64 of a {', '.join(FORMATS)} file. Paths and URLs are not read."
+                f"Post {index}: {error}. `image` must be the base64 of a {', '.join(FORMATS)} or HEIC file. Paths and "
+                "URLs are not read."
             ) from None
         pixels += image.width * image.height
         if pixels > MAX_REQUEST_PIXELS:

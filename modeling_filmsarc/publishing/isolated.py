@@ -8,5 +8,5 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.modules["modeling_filmsarc"] = None  # type: ignore[assignment]  # importing it now fails
     folder = Path(sys.argv[1])
-    handler = runpy.run_path(str(folder / "handler.py"))["EndpointHandler"](str(folder))
+    handler = runpy.run_path(str(folder / "handler.py"))["EndpointHandler"](str(folder), device="cpu")
     print("\n" + json.dumps(handler(json.load(sys.stdin))))

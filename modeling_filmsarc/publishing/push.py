@@ -15,6 +15,7 @@ from ..data.post import SPLITS
 from ..errors import InputError
 from ..inference import starter
 from ..inference.checkpoints import Checkpoint
+from .licences import hub_licence
 from .staging import stage_model, stage_space
 from .upload import check_token, upload
 
@@ -43,6 +44,7 @@ def publish(flags: Push) -> Iterator[str]:
     is_dataset = _is_dataset(flags.folder)
     if is_dataset and (flags.space or flags.examples or flags.license):
         raise InputError("--space, --examples and --license are for checkpoints. For a dataset, edit its README.md.")
+    flags.license = flags.license and hub_licence(flags.license)
     if flags.dry_run:
         check_empty(flags.dry_run, "--dry_run")
     else:

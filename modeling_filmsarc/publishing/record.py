@@ -1,5 +1,6 @@
 """What a training run wrote about itself, less anything that names the machine that it ran on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ class Record:
     datasets: list[str | None]  # names or Hub ids; None for the user's own files
     base_models: list[str]
     own_card: str = ""  # the starter's, which takes the place of the generated results and limits
+    cautions: Sequence[str] = ()
 
     @property
     def hub_datasets(self) -> list[str]:
@@ -33,7 +35,7 @@ class Record:
 
     def notices(self, processor: FilmSarcProcessor) -> list[str]:
         """What anyone must know before they trust a score."""
-        notices = []
+        notices = list(self.cautions)
         if self.datasets == ["demo"]:
             notices.append("This model was trained on the synthetic demo set. It knows nothing about real sarcasm.")
         if processor.text_cleaning == "leaky":
@@ -54,4 +56,5 @@ def read_record(checkpoint: Checkpoint) -> Record:
         datasets if isinstance(datasets, list) else [datasets],
         [name.partition("@")[0] for name in settings.get("base_models", [])],
         card[card.find("## ") :],
+        checkpoint.config.cautions,
     )

@@ -17,13 +17,14 @@ from huggingface_hub import SpaceCardData
 from ..data.files import write_json
 from ..errors import InputError
 from ..inference.checkpoints import Checkpoint
+from ..inference.seen_posts import SEEN_FILE
 from ..pipeline_filmsarc import FilmSarcPipeline
 from .card import model_card
 from .examples import FOLDER, write_examples
 from .record import read_record
 
 _HERE = Path(__file__).parent
-_CORE_NEEDS = ("pillow", "torch", "torchvision", "transformers")
+_CORE_NEEDS = ("pi-heif", "pillow", "torch", "torchvision", "transformers")
 TOLERANCE = 1e-5
 
 
@@ -39,6 +40,7 @@ def stage_model(
     answers = detect(posts, top_k=None)
 
     detect.save_pretrained(folder)
+    write_json(folder / SEEN_FILE, checkpoint.seen_posts.to_record())
     shutil.copyfile(_HERE / "handler.py", folder / "handler.py")
     needs = ["onnxruntime", "rapidocr"] if model.config.reads_writing else []
     _write_requirements(folder, *needs)
@@ -57,7 +59,7 @@ def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[d
     """Score the posts through the folder's own handler, offline and without this package, and compare."""
     inputs = [{**post, "image": base64.b64encode(post.get("image", b"")).decode()} for post in posts]
     with tempfile.TemporaryDirectory() as home:
-        isolation = {"HF_HOME": home, "HF_MODULES_CACHE": home, "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+        isolation = {"HF_HOME": home, "HF_MODULES_CACHE": home, "HF_HUB_OFFLINE": "1"}
         process = subprocess.run(
             [sys.executable, "-B", "-P", _HERE / "isolated.py", folder.absolute()],
             input=json.dumps({"inputs": inputs, "parameters": {"top_k": None}}),

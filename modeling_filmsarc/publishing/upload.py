@@ -68,6 +68,11 @@ def _one_line(repo_id: str, endpoint: str) -> Iterator[None]:
             raise InputError("The Hub did not accept the token. Run `hf auth login` again.") from None
         if status == 403:
             raise InputError(f"The token may not write to {repo_id}. Check the owner's name and its rights.") from None
+        if status == 402:
+            raise InputError(
+                f"The Hub asks for a paid plan for {repo_id}, as it does for a Gradio Space. What came before it is "
+                "published. `filmsarc app` serves the same page on your own machine."
+            ) from None
         if isinstance(error, ValueError):
             raise InputError(f"The Hub refused the files for {repo_id}: {' '.join(str(error).split())}") from None
         what = f"The upload to {repo_id} failed" if status else f"Could not reach {endpoint}"

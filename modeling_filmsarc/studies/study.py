@@ -19,7 +19,7 @@ from ..inference.memory import release_freed_memory
 from ..training.arguments import Settings, settings_from
 from ..training.assemble import assemble
 from ..training.run import train
-from ..training.run_folder import changed_settings
+from ..training.run_record import changed_settings
 from .baselines import build_baseline
 from .grid import Row, load_grid, slug
 from .study_table import TIMING_FILE, summarize, write_tables

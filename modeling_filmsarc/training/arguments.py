@@ -14,7 +14,7 @@ from ..inference.checkpoints import Checkpoint
 from ..text import CLEANINGS
 from .checks import check_installed, check_values
 from .presets import PRESETS, default_cleaning, default_preset, preset_values
-from .recipe import Recipe, training_defaults
+from .recipe import Recipe, keep_to_one_gpu, training_defaults
 
 MAX_EPOCHS = 12
 
@@ -127,4 +127,5 @@ def settings_from(given: dict[str, Any]) -> Settings:
             raise InputError(" ".join(str(error).split())) from None
     check_options(datasets, parts[0])
     check_installed(parts[-1])
+    keep_to_one_gpu(parts[-1])
     return Settings(*parts, values, start, given.get("picture_dropout") == 0)  # type: ignore[call-arg]

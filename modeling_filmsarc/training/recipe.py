@@ -1,12 +1,17 @@
 """The paper's training settings: our defaults for `TrainingArguments`, and those that it has no field for."""
 
+import logging
 import multiprocessing
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from transformers import TrainingArguments
+
 from ..errors import InputError
-from ..inference.hardware import has_accelerator, native_bfloat16
+from ..inference.hardware import has_accelerator, native_bfloat16, native_float16
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -89,7 +94,17 @@ def training_defaults(given: dict[str, Any]) -> dict[str, Any]:
         if use_cpu or multiprocessing.get_all_start_methods()[0] != "fork"
         else min(8, (os.cpu_count() or 1) // 2),
         "ddp_find_unused_parameters": False,
+        "ddp_timeout": 24 * 3600,  # the other processes wait while the first downloads the photos
     }
+    if not (use_cpu or precision_is_chosen or "bf16" in given or defaults["bf16"]) and native_float16():
+        defaults["fp16"] = True
     if saving == "steps":
         defaults["eval_steps"] = defaults["save_steps"] = given.get("save_steps", given.get("eval_steps", 500))
     return defaults
+
+
+def keep_to_one_gpu(arguments: TrainingArguments) -> None:
+    """With several GPUs and no launcher, the Trainer would use `nn.DataParallel`, whose replicas have no parameters."""
+    if arguments.n_gpu > 1:
+        logger.warning("Using one of the %s GPUs. To use all, start with `accelerate launch`.", arguments.n_gpu)
+        arguments._n_gpu = 1  # there is no public way, and the Trainer does the same for a model that spans GPUs

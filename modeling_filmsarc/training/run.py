@@ -1,5 +1,6 @@
 """A whole run: load, train, keep the best epoch, test it once, save."""
 
+import json
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -13,8 +14,14 @@ from scipy.special import expit
 from torch import nn
 from transformers import EvalPrediction, TrainerCallback, set_seed
 
+from ..data.files import write_json
 from ..data.post import SPLITS, Post
+from ..errors import InputError
+from ..evaluation.cautions import at_chance, too_few
+from ..evaluation.leaks import labels_of
 from ..evaluation.metrics import NAMES, measure
+from ..inference.checkpoints import RESULTS_FILE, Checkpoint
+from ..inference.seen_posts import SEEN_FILE, SeenPosts
 from ..modeling_filmsarc import FilmSarcModel
 from ..processing_filmsarc import FilmSarcProcessor
 from . import run_folder, steps
@@ -42,14 +49,16 @@ def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[Tra
     resume = run_folder.checkpoint_to_resume(settings)
     trainer, splits = _prepare(settings, build, callbacks)
     model, held_out = trainer.model, splits[split]
-    results = (
-        _results(trainer, held_out, f"start_{split}")[0] if settings.start and _can_score(trainer, held_out) else {}
-    )
-    if arguments.should_save:
-        run_folder.begin(settings, resuming=resume is not None)
+    run_folder.begin(settings, [post for rows in splits.values() for post in rows], resume)
+    results = _start_results(settings.start, trainer, held_out, split) if settings.start else {}
     if resume:
         logger.info("Resuming from %s.", resume)
-    trainer.train(resume_from_checkpoint=resume)
+    try:
+        trainer.train(resume_from_checkpoint=resume)
+    except RuntimeError as error:
+        if "inline_container" not in str(error):  # where torch.save fails, with no word of the cause
+            raise
+        raise InputError(f"Could not save a checkpoint in {arguments.output_dir}. Is the disk full?") from None
 
     own, scores = _results(trainer, held_out, split)
     for name, values in own.pop("datasets", {}).items():
@@ -58,15 +67,30 @@ def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[Tra
     results |= {f"{name}_rows": len(rows) for name, rows in splits.items()}
     results |= {"epochs": trainer.state.epoch, "temperature": model.config.temperature}
     outcome = Outcome(results, split, list(zip(held_out, scores.tolist(), strict=True)))
+    labels = {name: np.array(labels_of(splits[name])) for name in ("validation", split)}
+    cautions = [*(too_few(name, found) for name, found in labels.items()), at_chance(split, scores, labels[split])]
+    model.config.cautions = list(filter(None, cautions))
+    for caution in model.config.cautions:
+        logger.warning("Warning: %s", caution)
     if arguments.should_save:
-        with run_folder.finishing(settings, results, outcome.scored) as folder:
-            if isinstance(model, FilmSarcModel):
-                # Not `save_model`, which would add a pickle of the arguments.
-                model.save_pretrained(folder)
-                trainer.processing_class.save_pretrained(folder)
-                trainer.state.save_to_json(str(folder / "trainer_state.json"))
+        with run_folder.finishing(settings) as folder:
+            _save(folder, trainer, outcome, settings.start, [*splits["train"], *splits["validation"]])
     trainer.accelerator.end_training()
     return outcome
+
+
+def _save(folder: Path, trainer: FilmSarcTrainer, outcome: Outcome, start: Checkpoint | None, used: list[Post]) -> None:
+    if isinstance(trainer.model, FilmSarcModel):
+        # Not `save_model`, which would add a pickle of the arguments.
+        trainer.model.save_pretrained(folder)
+        trainer.processing_class.save_pretrained(folder)
+        trainer.state.save_to_json(str(folder / "trainer_state.json"))
+        seen = start.seen_posts if start else SeenPosts()
+        seen.add(used, trainer.model.config)
+        write_json(folder / SEEN_FILE, seen.to_record())
+    rows = ({"id": post.id, "label": post.label, "probability": score} for post, score in outcome.scored)
+    (folder / run_folder.PREDICTIONS_FILE).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_json(folder / RESULTS_FILE, outcome.results)
 
 
 def _prepare(
@@ -130,9 +154,12 @@ def _mean_over_datasets(datasets: np.ndarray, evaluation: Any) -> dict[str, floa
     return means | {f"{Path(name).name} auc": found["auc"] for name, found in each.items()}
 
 
-def _can_score(trainer: FilmSarcTrainer, posts: list[Post]) -> bool:
-    """An unfinished checkpoint has no tagger yet."""
-    return not trainer.model.config.needs_attributes or all(post.attributes for post in posts)
+def _start_results(start: Checkpoint, trainer: FilmSarcTrainer, posts: list[Post], split: str) -> dict[str, Any]:
+    if met := sum(start.seen_posts.holds(post, start.config) for post in posts):
+        logger.warning("%s has learnt from %s of the %s posts, which flatters the results.", start.name, met, split)
+    if start.config.needs_attributes and not all(post.attributes for post in posts):
+        return {}  # an unfinished checkpoint has no tagger yet
+    return _results(trainer, posts, f"start_{split}")[0]
 
 
 def _results(trainer: FilmSarcTrainer, posts: list[Post], prefix: str) -> tuple[dict[str, Any], np.ndarray]:

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from tqdm.auto import tqdm
 
 from ..errors import InputError
 from ..evaluation.calibration import best_threshold, fit_shift, fit_temperature
+from ..evaluation.cautions import at_chance, too_few
 from ..images import is_absent, picture_source
 from ..modeling_filmsarc import FilmSarcModel
 from ..processing_filmsarc import PICTURE_DROPOUT, FilmSarcProcessor
@@ -31,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 def before_training(trainer: "FilmSarcTrainer") -> None:
     model, config, sets = trainer.model, trainer.model.config, [trainer.train_dataset, *trainer.held_out]
-    config.temperature, config.threshold = 1.0, 0.5  # those of earlier weights
+    config.temperature, config.threshold, config.cautions = 1.0, 0.5, []  # those of earlier weights
     if config.has_film and any(is_absent(image) for posts in sets for image in column(posts, "image")):
         allow_missing_pictures(model, trainer.processing_class)
         trainer.args.ddp_find_unused_parameters = True  # a batch may have no picture at all
@@ -48,6 +50,10 @@ def before_training(trainer: "FilmSarcTrainer") -> None:
 
 
 def after_training(trainer: "FilmSarcTrainer") -> None:
+    if isinstance(trainer.model_wrapped, DistributedDataParallel):
+        # Only a machine that has the best epoch on its own disk has loaded it.
+        for weight in trainer.model.state_dict().values():
+            torch.distributed.broadcast(weight, src=0)
     # Below FiLM the vision model may have learnt, so a tagger that was fitted before is fitted again.
     if _fits_tagger(trainer) and (trainer.model.config.has_film or not _lacks_attributes(trainer)):
         fit_tagger(trainer)
@@ -70,7 +76,8 @@ def calibrate(trainer: "FilmSarcTrainer", posts: Posts) -> None:
     config.temperature = temperature = fit_temperature(z, labels)
     if share := trainer.recipe.expected_share:
         trainer.model.classifier.bias.data += temperature * fit_shift(z / temperature, labels, share)
-    else:
+    elif not (too_few("validation", labels) or at_chance("validation", z, labels)):
+        # Otherwise the best F1 would come from luck, or from calling every post sarcastic.
         config.threshold = best_threshold(expit(z / temperature), labels)
 
 

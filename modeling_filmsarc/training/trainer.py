@@ -22,7 +22,7 @@ from .batches import Collator, EpochSampler, Posts, TrainingPosts, column, rows_
 from .features import FeatureCache
 from .lora import low_rank
 from .rates import parameter_groups
-from .recipe import Recipe, training_defaults
+from .recipe import Recipe, keep_to_one_gpu, training_defaults
 from .used_rows import used_rows_only, used_tokens
 from .variations import Variations
 
@@ -80,6 +80,7 @@ class FilmSarcTrainer(Trainer):
     ) -> None:
         self.recipe = Recipe(**{name: value for name, value in locals().items() if name in vars(Recipe())})
         args = args or self.arguments(eval_strategy="no" if kwargs.get("eval_dataset") is None else "epoch")
+        keep_to_one_gpu(args)
         kwargs = {"data_collator": Collator(processing_class), "compute_metrics": measure_logits, **kwargs}
         super().__init__(model, args, processing_class=processing_class, **kwargs)
         config = self.model.config

@@ -1,17 +1,24 @@
+import io
+import random
+import socket
 import struct
+import threading
 import time
 import zlib
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import pytest
-from helpers import plain_picture, saved
-from PIL import Image, ImageChops
+from helpers import ROOT, plain_picture, saved
+from PIL import Image, ImageChops, ImageOps, PngImagePlugin
 
-from modeling_filmsarc import images
+from modeling_filmsarc import fetching
 from modeling_filmsarc.errors import InputError
 from modeling_filmsarc.images import open_image
 from modeling_filmsarc.pixels import crop
 
 GREY = Image.new("RGB", (8, 8), (128, 128, 128))
+NOISE = Image.frombytes("RGB", (96, 128), random.Random(0).randbytes(96 * 128 * 3))
 
 
 @pytest.mark.parametrize(
@@ -63,6 +70,87 @@ def test_the_exif_tag_turns_a_picture_once():
     assert image.getpixel((10, 5)) == pytest.approx((255, 0, 0), abs=8)
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_would(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = saved(NOISE, exif=exif)
+    assert open_image(content).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).tobytes()
+
+
+def odd_pngs():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("note", "x" * 5_000_000, zip=True)
+    yield saved(NOISE, icc_profile=bytes(5_000_000))
+    yield saved(NOISE, pnginfo=notes)
+    yield saved(NOISE, icc_profile=b"profile").replace(b"ICC Profile", b"ICC Profilx")  # its checksum no longer fits
+    yield saved(NOISE, exif=b"Exif\0\0nonsense")
+
+
+def test_large_or_broken_metadata_costs_no_pixel():
+    assert [open_image(content).tobytes() == NOISE.tobytes() for content in odd_pngs()] == [True] * 4
+    whole = saved(NOISE, "JPEG")
+    for segment in (b"\xe1\x00\x0eExif\0\0II*\0\xff\xff", b"\xe2\x00\x0eICC_PROFILE\0", b"\xe0\x00\x06JFIF"):
+        assert open_image(whole[:2] + b"\xff" + segment + whole[2:]).tobytes() == open_image(whole).tobytes()
+
+
+@pytest.mark.parametrize("missing", [2, 150])
+def test_a_jpeg_that_lacks_its_last_bytes_is_read(missing):
+    whole, top = saved(NOISE, "JPEG"), (0, 0, 96, 48)
+    assert open_image(whole[:-missing]).crop(top).tobytes() == open_image(whole).crop(top).tobytes()
+
+
+def test_a_phones_heic_is_read_upright():
+    image = open_image(ROOT / "tests/fixtures/turned.heic")  # red above blue, stored on its side
+    assert image.size == (64, 128)
+    assert image.getpixel((32, 10)) == pytest.approx((255, 0, 0), abs=12)
+
+
+def test_a_name_finds_its_file_whatever_its_case_or_accents(tmp_path):
+    (tmp_path / "Photos").mkdir()
+    (tmp_path / "Photos/Cafe\u0301.PNG").write_bytes(plain_picture())
+    assert open_image(tmp_path / "photos/caf\u00e9.png").size == (40, 30)
+    with pytest.raises(InputError, match="no file"):
+        open_image(tmp_path / "photos/cafe.png")
+
+
+def test_a_busy_server_is_asked_again_when_it_says(web, monkeypatch):
+    waits, answers = [], iter([(429, b"", {"Retry-After": 7}), (503, b""), (200, plain_picture())])
+    monkeypatch.setattr(fetching, "time", SimpleNamespace(monotonic=time.monotonic, sleep=waits.append))
+    web.files = {"busy": answers.__next__, "down": lambda: (500, b""), "later": lambda: (429, b"", {"Retry-After": 99})}
+    assert open_image(f"{web.url}/busy").size == (40, 30) and waits[0] == 7
+    for name, tries in {"down": 4, "later": 1, "gone": 1}.items():
+        with pytest.raises(InputError, match="HTTP Error"):
+            open_image(f"{web.url}/{name}")
+        assert web.requests.count(("GET", f"/{name}")) == tries
+
+
+@contextmanager
+def endless(start, piece, pause):
+    """The URL of a server whose answer begins so and never ends."""
+
+    def serve():
+        with suppress(OSError), server.accept()[0] as connection:
+            connection.sendall(start)
+            while not over.wait(pause):
+                connection.sendall(piece)
+
+    over = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"http://127.0.0.1:{server.getsockname()[1]}/a.png"
+        over.set()
+
+
+def test_neither_slow_headers_nor_a_redirects_body_stretch_the_limits(web, monkeypatch):
+    web.files["a.png"] = plain_picture()
+    with endless(f"HTTP/1.1 302 Found\r\nLocation: {web.url}/a.png\r\n\r\n".encode(), b"x" * 999, 0.01) as url:
+        assert open_image(url).size == (40, 30)
+    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.3)
+    with endless(b"HTTP/1.1 200 OK\r\nSlow: ", b"x", 0.05) as url, pytest.raises(InputError, match="timed out"):
+        open_image(url)
+
+
 def png_header(width, height):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
@@ -94,13 +182,13 @@ def test_a_bad_image_says_what_is_wrong(source, message):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with open(tmp_path / "big.png", "wb") as file:
-        file.truncate(images.MAX_IMAGE_BYTES + 1)
+        file.truncate(fetching.MAX_IMAGE_BYTES + 1)
     with pytest.raises(InputError, match="too large"):
         open_image(tmp_path / "big.png")
 
 
 def test_urls_have_limits_too(web, monkeypatch):
-    monkeypatch.setattr(images, "FETCH_SECONDS", 0.5)
+    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.5)
     web.files = {
         "mon été.png": plain_picture(),
         "huge": lambda: (200, b"x", {"Content-Length": 10**9}),

@@ -216,3 +216,10 @@ def test_a_checkpoint_with_more_or_fewer_weights_than_the_model_is_refused(tmp_p
     model.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="lacks weights, such as coattention"):
         Checkpoint(tmp_path).load()
+
+
+def test_a_tokenizer_that_needs_another_package_gets_a_message(tmp_path):
+    hf.DebertaV2Config().save_pretrained(tmp_path)
+    (tmp_path / "spm.model").write_bytes(b"\n\x0e\n\x05[PAD]")
+    with pytest.raises(InputError, match="may need another package"):
+        FilmSarcProcessor.from_backbones(text_model=str(tmp_path))

@@ -32,7 +32,7 @@ from modeling_filmsarc.inference.checkpoints import Checkpoint
 from modeling_filmsarc.nouns import NOUNS
 from modeling_filmsarc.publishing.handler import EndpointHandler
 from modeling_filmsarc.text_encoder import Tokens, read_pair
-from modeling_filmsarc.training.run_folder import SETTINGS_FILE, changed_settings, recorded
+from modeling_filmsarc.training.run_record import SETTINGS_FILE, changed_settings, recorded
 
 close = torch.testing.assert_close
 
@@ -161,7 +161,8 @@ def test_only_a_checkpoint_that_was_trained_so_takes_a_post_without_a_picture(
 
 
 def test_the_preset_learns_what_neither_text_nor_picture_tells_alone(siglip_checkpoint):
-    assert json.loads((siglip_checkpoint / "test_results.json").read_text())["test_accuracy"] > 0.85
+    results = json.loads((siglip_checkpoint / "test_results.json").read_text())
+    assert results["test_accuracy"] > 0.92 and results["test_majority_accuracy"] < 0.8  # either alone is no better
 
 
 def test_without_attributes_siglips_own_nouns_name_the_pictures(cli, tmp_path):

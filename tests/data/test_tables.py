@@ -1,12 +1,18 @@
 """A table as people save it gives the clean table's rows, or a message that names the cause."""
 
+import csv
 import json
+import re
+import zipfile
 
+import datasets
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from helpers import write_rows
+from stand_in import Repo
 
 from modeling_filmsarc.data.arguments import DataOptions
 from modeling_filmsarc.data.post import Wanted
@@ -102,6 +108,8 @@ def test_other_column_names(tmp_path):
         ("t.xlsx", "text", "not a readable .xlsx"),
         ("t.parquet", "text", "not a readable .parquet"),
         ("t.xls", "text", "Save it as"),
+        ("t.json", '{\n "posts": []\n}', "one JSON object, with the keys posts"),
+        pytest.param("t.jsonl", '{"text": "a", "x": ' + "[" * 900 + "]" * 900 + "}", "nested more than", id="deep"),
     ],
 )
 def test_a_faulty_table_names_the_cause(tmp_path, name, content, message):
@@ -115,3 +123,99 @@ def test_an_unclear_label_is_never_guessed(tmp_path, label):
     path = write_rows(tmp_path / "t.csv", [{"text": "a", "label": label}])
     (post,) = user_posts(str(path), DataOptions(), Wanted(photos=False))
     assert post.label is None and "label" in post.problem
+
+
+def posts_of(path):
+    return user_posts(str(path), DataOptions(), Wanted())
+
+
+def test_a_lone_quotation_mark_in_a_tsv_is_text(tmp_path):
+    texts = ['"best commute ever, they said', "a day", 'my screen is 27"', '"Lovely" weather']
+    (tmp_path / "t.tsv").write_text("text\tlabel\n" + "".join(f"{text}\t1\n" for text in [*texts, '"say ""hi"""']))
+    assert [text for _, text, _ in read(tmp_path / "t.tsv")] == [*texts, 'say "hi"']
+
+
+def test_one_cut_character_in_utf8_is_named_by_its_line(tmp_path):
+    (tmp_path / "t.csv").write_bytes(("text,label\n" + "it’s café time 🙄,1\n" * 30).encode() + b"cut \xf0\x9f,0\n")
+    with pytest.raises(InputError, match="line 32 has a damaged character"):
+        read(tmp_path / "t.csv")
+
+
+def test_lists_as_pandas_numpy_and_json_write_them(tmp_path):
+    cells = ["['wet road', \"it's\"]", "['wet road' \"it's\"]", '["wet road", "it\'s"]', "[]", "[sic] sun"]
+    rows = [{"text": "a", "label": 1, "attributes": cell, "image": "[]"} for cell in cells]
+    posts = posts_of(write_rows(tmp_path / "t.csv", rows))
+    assert [post.attributes for post in posts] == [["wet road", "it's"]] * 3 + [[], ["[sic]", "sun"]]
+    assert not any(post.image or post.problem for post in posts)
+    images = [[], ["a.png"], ["a.png", "b.png"], {"media_keys": ["3_1"]}]
+    (tmp_path / "t.json").write_text(json.dumps([{"text": "a", "label": 1, "image": image} for image in images]))
+    none, one, two, other = posts_of(tmp_path / "t.json")
+    assert (none.image, none.problem, one.image) == (None, None, str(tmp_path / "a.png"))
+    assert "2 pictures" in two.problem and "media_keys" in other.problem
+
+
+def rezipped(path, change):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: change(name, archive.read(name)) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_excels_formulas_escapes_and_links(tmp_path, linked):
+    sheet = openpyxl.Workbook().active
+    sheet.append(["text", "label", "image"])
+    sheet.append(["=) what a day", 1, '=HYPERLINK("https://example.com/a.png","photo")'])
+    sheet.append(["a_x000D_b _xD83D__xDE44_ _x005F_x0041_", "=2-1", "photo"])
+    sheet.append(["=so good", 0])
+    if linked:
+        sheet["C3"].hyperlink = sheet["A3"].hyperlink = "https://example.com/b.png"
+    sheet.parent.save(path := tmp_path / "t.xlsx")
+    results = rb"(2-1</f>)<v\s*/?>(?:</v>)?", rb"(good</f>)<v\s*/?>(?:</v>)?"
+    rezipped(path, lambda _, xml: re.sub(results[1], rb"\1<v>0</v>", re.sub(results[0], rb"\1<v>1</v>", xml)))
+    assert [(post.text, post.label, post.image) for post in posts_of(path)] == [
+        ("=) what a day", 1, "https://example.com/a.png"),
+        ("a\rb 🙄 _x0041_", 1, "https://example.com/b.png" if linked else str(tmp_path / "photo")),
+        ("=so good", 0, None),
+    ]
+
+
+def test_an_escape_in_excels_shared_strings_is_undone_once(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["text", "label"], ["_x0041_ \x07", 1], ["=) so good", 0]]):
+            sheet.write_row(number, 0, row)
+    assert read(tmp_path / "t.xlsx") == [("2", "_x0041_ \x07", 1), ("3", "=) so good", 0)]
+
+
+def test_an_xlsx_that_unpacks_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    monkeypatch.setattr("modeling_filmsarc.data.sheets.MAX_UNPACKED_BYTES", 1_000_000)
+    openpyxl.Workbook().save(path := tmp_path / "t.xlsx")
+    rezipped(path, lambda name, content: bytes(2_000_000) if "sheet1" in name else content)
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("names", "first"), [(["sarcastic", "not_sarcastic"], 1), (["Sarcastic", "other"], 1), (["non_irony", "irony"], 0)]
+)
+def test_a_class_labels_names_decide_what_its_numbers_mean(hub, tmp_path, names, first):
+    rows = datasets.Dataset.from_dict({"text": ["a", "b"], "label": [0, 1]})
+    rows.cast_column("label", datasets.ClassLabel(names=names)).to_parquet(path := tmp_path / "train.parquet")
+    hub.repos["dataset", f"someone/{names[1]}"] = Repo(files={path.name: path.read_bytes()})
+    for source in (path, f"someone/{names[1]}"):
+        assert [post.label for post in posts_of(source)] == [first, 1 - first]
+
+
+def test_a_hub_datasets_config_can_be_named(hub):
+    card = "".join(f"- {{config_name: {name}, data_files: {name}.csv}}\n" for name in "ab")
+    files = {f"{name}.csv": f"text,label\n{name},1\n".encode() for name in "ab"}
+    hub.repos["dataset", "someone/two"] = Repo(files=files | {"README.md": f"---\nconfigs:\n{card}---\n".encode()})
+    assert read("someone/two", dataset_config="b") == [("0", "b", 1)]
+
+
+def test_reading_leaves_the_csv_modules_limit_as_it_was(tmp_path):
+    usual = csv.field_size_limit()
+    (post,) = posts_of(write_rows(tmp_path / "t.csv", [{"text": "a", "label": 1, "note": "x" * (usual + 1)}]))
+    assert post.text == "a" and csv.field_size_limit() == usual

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import QUICK
+from helpers import QUICK, read_rows, write_rows, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -54,15 +54,19 @@ def test_no_cut_has_a_better_f1_than_the_threshold(rows):
     assert threshold == 0.5 or f1(points / 20, labels, 0.5) < best
 
 
-def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, table, tmp_path):
-    run, data = tmp_path / "run", ("--max_eval_samples", 100)
-    assert cli("train", *QUICK, *data, "--max_train_samples", 200, "--output_dir", run).status == 0
+def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, checkpoint, table, tmp_path):
+    rows = read_rows(noisy := write_table(tmp_path / "noisy.csv", 400))
+    splits = ["train", "validation", "validation", "test", "test"] * 80
+    rows = [row | {"split": split} for row, split in zip(rows, splits, strict=True)]
+    write_rows(noisy, [row if n % 3 == 0 else row | {"label": 0} for n, row in enumerate(rows)])
+    run, data = tmp_path / "run", ("--dataset", noisy)
+    assert cli("train", *data, "--model_name_or_path", checkpoint, "--max_steps", 1, "--output_dir", run).status == 0
     config, results = Checkpoint(run).config, json.loads((run / "test_results.json").read_text())
     assert (results["temperature"], results["test_threshold"]) == (config.temperature, config.threshold)
     assert config.temperature != 1 and config.threshold != 0.5
 
     def evaluate(*flags):
-        return json.loads(cli("evaluate", run, "--dataset", "demo", *data, "--json", *flags).out)
+        return json.loads(cli("evaluate", run, *data, "--json", *flags).out)
 
     tested = evaluate("--plot", tmp_path / "curves.png")
     for name in ("f1", "ece", "f1_at_threshold", "accuracy_at_threshold"):
@@ -82,3 +86,12 @@ def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, table, tmp
     assert cli("train", "--dataset", table, *QUICK, *again).status == 0
     config = Checkpoint(tmp_path / "again").config
     assert (config.temperature, config.threshold) == (1, 0.5)
+
+
+def test_a_small_split_and_a_model_at_chance_get_a_warning_that_predict_repeats(cli, checkpoint, table, tmp_path):
+    text_only = ("--without", "film", "coattention", "--max_train_samples", 32)
+    for rows, caution in {8: "validation split is too small to trust", 200: "no better than chance"}.items():
+        run = tmp_path / str(rows)
+        assert caution in cli("train", *QUICK, *text_only, "--max_eval_samples", rows, "--output_dir", run).err
+        assert caution in cli("predict", run, table).err and Checkpoint(run).config.threshold == 0.5
+    assert "Warning" not in cli("predict", checkpoint, table).err

@@ -55,3 +55,10 @@ def test_the_command_draws_any_post_and_prints_the_same_numbers(cli, checkpoint,
     assert cli("explain", checkpoint, "--text", "a").refused("needs --image")
     assert cli("explain", checkpoint, "--text", "a", "--image", "gone.png").refused("missing image")
     assert cli("explain", checkpoint, "--text", "a", "--image", image, "--output", image).refused("must not replace")
+
+
+def test_a_slow_tokenizer_gets_a_message(monkeypatch):
+    model, processor = tiny_model()
+    monkeypatch.setattr(type(processor.tokenizer), "is_fast", False)
+    with pytest.raises(ValueError, match="needs a fast tokenizer"):
+        explain(FilmSarcPipeline(model, processor=processor, device="cpu"), "a day", posts()[0].image, "sun")

@@ -77,6 +77,7 @@ def test_no_text_becomes_a_formula_and_other_formats_stay_verbatim(cli, checkpoi
     for verbatim in (cli("predict", checkpoint, table).rows, lines, pq.read_table(out["parquet"]).to_pylist()):
         assert [{name: row[name] for name in rows[0]} for row in verbatim] == rows
     escaped = read_rows(out["csv"])
+    assert out["csv"].read_bytes().startswith(b"\xef\xbb\xbf"), "Excel needs the byte-order mark"
     assert [row["text"] for row in escaped] == [f"'{text}" for text in FORMULAS[:5]] + FORMULAS[5:]
     assert escaped[0]["'=n"] == "-5"
     header, *cells = openpyxl.load_workbook(out["xlsx"]).active.iter_rows()
@@ -133,14 +134,15 @@ def test_wrong_calls_are_refused(cli, checkpoint, table, tmp_path):
     assert cli("predict", checkpoint, table, "--image_column", "photo").refused("no column 'photo'")
     assert cli("predict", checkpoint, table, "--device", "abacus").refused("--device")
     assert cli("predict", checkpoint, table, "--batch_size", "0").refused("--batch_size")
+    assert cli("predict", checkpoint, tmp_path).refused("is a folder")
     assert cli("predict", tmp_path / "nowhere", table).refused("is not a folder")
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "processor_config.json", "tokenizer.json", "config.json"])
-@pytest.mark.parametrize("damage", ["gone", "cut"])
+@pytest.mark.parametrize("damage", ["gone", "cut", "a list"])
 def test_a_damaged_checkpoint_is_refused(cli, checkpoint, table, tmp_path, name, damage):
     file = shutil.copytree(checkpoint, tmp_path / "copy") / name
-    file.unlink() if damage == "gone" else file.write_bytes(file.read_bytes()[:300])
+    file.unlink() if damage == "gone" else file.write_bytes(file.read_bytes()[:300] if damage == "cut" else b"[]")
     assert cli("predict", file.parent, table).refused("copy")
 
 

@@ -30,7 +30,7 @@ def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, tmp_path, m
     backbones = {"text": tiny.save_text_model(tmp_path / "t", [p.text for p in posts()], 2), "vision": tiny_siglip()}
     flags = ["--preset", "starter", "--lora_rank", 2, "--max_steps", 5, "--bf16", "false", *SHORT]
     for kind, folder in backbones.items():
-        repo = hub.repos["model", f"tiny/{kind}"] = Repo(files={p.name: p.read_bytes() for p in Path(folder).iterdir()})
+        repo = hub.repos["model", f"tiny/{kind}"] = Repo.of(folder)
         flags += [f"--{kind}_model", f"tiny/{kind}@{repo.at('main')[0]}"]
     assert cli("train", *flags, "--output_dir", "run").status == 0
     runpy.run_path(str(ROOT / "recipes/pack_starter.py"))["pack"](Path("run"), tmp_path / "files")
@@ -43,7 +43,8 @@ def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, tmp_path, m
     (row,) = cli("predict", *FLAGS).rows
     assert float(row["probability"]) == pytest.approx(probability(whole(POST)), abs=1e-3)
     assert row["prediction"] == joined(POST)["label"]
-    assert json.loads(cli("explain", *FLAGS, "--json").out)["label"] == row["prediction"]
+    explained = json.loads(cli("explain", *FLAGS, "--json").out)
+    assert explained["probability"] == pytest.approx(float(row["probability"]), abs=1e-5)
     few = ("--dataset", "demo", "--max_eval_samples", 20)
     assert cli("evaluate", *few).status == 0
     assert "began from, starter" in cli("train", "--model_name_or_path", "starter", *few, "--max_steps", 1).out

@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard
 from PIL import Image
 from stand_in import READ_ONLY_TOKEN, Repo
 
-from modeling_filmsarc import load_posts
+from modeling_filmsarc import load_detector, load_posts
 from modeling_filmsarc.errors import InputError
 from modeling_filmsarc.publishing import staging
 from modeling_filmsarc.publishing.card import _metadata
@@ -36,7 +36,7 @@ def test_a_stranger_gets_the_local_results_by_repo_id(cli, hub, checkpoint, dete
     assert set(data.files) == {"README.md", "train.parquet", "validation.parquet", "test.parquet"}
     assert {name for name in model.files if not name.endswith(".py")} == {
         *("README.md", "requirements.txt", "config.json", "model.safetensors", "processor_config.json"),
-        *("tokenizer.json", "tokenizer_config.json", *(f"examples/{n}.png" for n in (1, 2, 3, 4))),
+        *("tokenizer.json", "tokenizer_config.json", "seen_posts.json", *(f"examples/{n}.png" for n in (1, 2, 3, 4))),
     }
     assert "notes.py" not in model.files
     for content in (*model.files.values(), *space.files.values()):
@@ -72,6 +72,8 @@ print(json.dumps([detect(post), row["id"], score, check(post["image"], post["tex
     assert answer == {**expected, "score": pytest.approx(expected["score"], abs=1e-6)}
     assert words == ", ".join(expected["attributes"])
     assert cli("predict", "me/model", table).rows == cli("predict", checkpoint, table).rows != []
+    learnt = cli("evaluate", "me/model", "--dataset", "demo", "--split", "train", "--max_eval_samples", 30, "--json")
+    assert json.loads(learnt.out)["trained_on_rows"] == 30
     row = load_posts(table)["test"][0]
     assert row_id == row["id"] == load_posts("me/posts")["test"][0]["id"]
     assert score == pytest.approx(detect({"text": row["text"], "image": row["image"]})["score"], abs=1e-6)
@@ -112,6 +114,7 @@ def test_private_and_revision(cli, hub, checkpoint, unchecked):
     assert cli("push", checkpoint, "me/secret", "--private", "--revision", "trial").status == 0
     repo = hub.repos["model", "me/secret"]
     assert repo.private and not repo.files and b"revision='trial'" in repo.branches["trial"]["README.md"]
+    assert load_detector("me/secret", revision="trial").model.config.tagger_words
     hub.repos["model", "me/open"] = Repo()
     assert cli("push", checkpoint, "me/open", "--private").refused("exists and is public")
     assert not hub.repos["model", "me/open"].files
@@ -128,6 +131,13 @@ def test_no_token_no_rights_and_no_network_each_get_one_line(cli, hub, checkpoin
         assert message in refusal()
     monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{free_port()}")
     assert "Could not reach" in refusal()
+
+
+def test_a_space_that_needs_a_paid_plan_says_so(cli, hub, checkpoint, unchecked, monkeypatch):
+    create = hub._create
+    monkeypatch.setattr(hub, "_create", lambda asked: (402, {}) if asked.get("type") == "space" else create(asked))
+    result = cli("push", checkpoint, "me/free", "--space", "me/free-page")
+    assert result.refused("paid plan") and "repeat" not in result.err and "Published the model" in result.out
 
 
 def test_named_examples_stay_text_lose_their_metadata_and_replace_the_old(cli, hub, checkpoint, unchecked, tmp_path):
@@ -153,7 +163,7 @@ def test_a_dry_run_of_a_leaky_model_on_private_data(cli, hub, table, unchecked, 
     assert cli("push", tmp_path / "run", "me/leaky", "--dry_run", tmp_path / "dry").status == 0
     assert not hub.requests
     card = ModelCard.load(tmp_path / "dry/README.md")
-    assert "leaky" in card.text.strip().splitlines()[2] and "'attributes':" in card.text
+    assert "leaky" in card.text.strip().splitlines()[2] and '"attributes":' in card.text
     assert table.name not in str(card) and card.data.datasets is None
     assert cli("push", tmp_path / "run", "me/leaky", "--dry_run", tmp_path / "dry").refused("not an empty folder")
 
@@ -172,6 +182,7 @@ def test_a_benchmark_runs_metadata_names_its_dataset_and_base_models(detect, res
 def test_wrong_calls_are_refused_before_any_request(cli, hub, checkpoint, tmp_path):
     assert cli("push", tmp_path, "me/x").refused("neither a finished checkpoint")
     assert cli("push", checkpoint, "model").refused("your-name/model")
+    assert cli("push", checkpoint, "me/x", "--license", "apache2", "--dry_run", tmp_path / "x").refused("apache-2.0")
     assert cli("push", checkpoint, "me/a b").refused("Repo id")
     (tmp_path / "a.png").write_bytes(posts()[0].image[:99])
     examples = write_rows(tmp_path / "e.csv", [{"text": "a", "image": "a.png"}])

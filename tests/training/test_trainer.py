@@ -6,6 +6,7 @@ from transformers import TrainingArguments
 from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcTrainer
 from modeling_filmsarc.evaluation.metrics import measure
 from modeling_filmsarc.training.batches import EpochSampler
+from modeling_filmsarc.training.recipe import training_defaults
 from modeling_filmsarc.training.tagger_fit import fit_head, precision
 
 
@@ -112,3 +113,22 @@ def test_the_ridge_fit_finds_words_that_the_features_hold():
     tagged = [[words[index] for index in row] for row in (features[500:] @ weight.T + bias).topk(2).indices]
     assert precision(tagged, given[500:]) > 0.8  # guessing gets 0.25
     assert precision([["a", "b"], ["c", "d"]], [["A", "x"], ["y"]]) == 0.25
+
+
+def test_with_two_gpus_and_no_launcher_it_keeps_to_one(tmp_path, caplog):
+    model, processor = tiny_model()
+    arguments = FilmSarcTrainer.arguments(str(tmp_path), eval_strategy="no", use_cpu=True, max_steps=1)
+    arguments._n_gpu = 2
+    trainer = FilmSarcTrainer(model, arguments, processing_class=processor, train_dataset=as_dicts(4))
+    trainer.train()
+    assert trainer.model_wrapped is model and "accelerate launch" in caplog.text
+
+
+def test_defaults_follow_the_gpu_and_the_way_that_workers_start(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 5))  # a T4
+    monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: ["spawn"])
+    defaults = training_defaults({"use_cpu": False})
+    assert (defaults["fp16"], defaults["bf16"], defaults["dataloader_num_workers"]) == (True, False, 0)
+    assert "fp16" not in training_defaults({"use_cpu": False, "bf16": False})

@@ -1,0 +1,109 @@
+"""From a picture's file to its pixels, as forgivingly as a browser. It changes none of Pillow's settings."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from PIL import Image, ImageChops
+
+MAX_IMAGE_PIXELS = 80_000_000
+MIN_SHOWN = 0.75  # of the height of a JPEG that is cut short
+_PNG, _JPEG, _JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9"
+_PNG_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
+_HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
+_ORIENTATION = 0x0112
+_TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))  # by the value of that EXIF tag
+
+
+def decode(content: bytes, formats: tuple[str, ...] | None = None) -> Image.Image:
+    """The first frame, upright, in RGB. Raises whatever Pillow does if the pixels themselves cannot be had."""
+    try:
+        return as_seen(Image.open(io.BytesIO(content), formats=formats))
+    except Image.DecompressionBombError:
+        raise
+    except Exception:
+        if content.startswith(_PNG):
+            return as_seen(Image.open(io.BytesIO(_PNG + b"".join(_png_chunks(content)))))
+        if content.startswith(_JPEG):
+            return _mended_jpeg(content)
+        if content[8:12] in _HEIF_BRANDS:
+            return _heif(content)
+        raise
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """A copy that is turned by its EXIF tag, has white behind what is transparent, and has lost its metadata."""
+    _check_pixels(*image.size)
+    image.load()
+    turn = None
+    with suppress(Exception):  # broken EXIF data turns nothing
+        turn = _TURNS.get(image.getexif()[_ORIENTATION])
+    image = _to_rgb(image.copy() if turn is None else image.transpose(turn))
+    image.info = {}
+    return image
+
+
+def _check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError
+    if not width or not height:
+        raise ValueError("it has no pixels")
+
+
+def _png_chunks(content: bytes) -> Iterator[bytes]:
+    """Without the profiles and texts, which Pillow refuses when they are large or damaged."""
+    start = len(_PNG)
+    while start < len(content):
+        end = start + 12 + int.from_bytes(content[start : start + 4])
+        if content[start + 4 : start + 8] in _PNG_CHUNKS:
+            yield content[start:end]
+        start = end
+
+
+def _mended_jpeg(content: bytes) -> Image.Image:
+    """With an end, and without the metadata that is not EXIF. The decoder fills in what is missing with grey."""
+    kept, start = [_JPEG], len(_JPEG)
+    while content[start : start + 1] == b"\xff" and (marker := content[start + 1 : start + 2]) >= b"\xe0":
+        end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
+        kept += [content[start:end]] if marker in (b"\xe1", b"\xee") else []  # EXIF, and Adobe's colour model
+        start = end
+    image = Image.open(io.BytesIO(b"".join([*kept, content[start:], _JPEG_END])))
+    seen = as_seen(image)
+    shown = ImageChops.difference(image, Image.new(image.mode, image.size, (128,) * len(image.getbands()))).getbbox()
+    if not shown or shown[3] < MIN_SHOWN * image.height:
+        raise ValueError("the file is cut short, and much of the picture is missing")
+    return seen
+
+
+def _heif(content: bytes) -> Image.Image:
+    try:
+        from pi_heif import open_heif
+    except ImportError:
+        raise ValueError("reading HEIC needs `pip install pi-heif`") from None
+    file = open_heif(io.BytesIO(content))
+    _check_pixels(*file.size)
+    return as_seen(file.to_pillow())
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    if image.mode == "La":
+        image = image.convert("LA")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Scale deep grey levels down. Pillow's own conversion clips them, which gives a white picture."""
+    values = image.convert("F")
+    brightest: Any = values.getextrema()[1]
+    # Only the 16-bit modes say what white is. For the others, take the smallest usual range that fits.
+    ranges = (65_535,) if image.mode.startswith("I;16") else (1, 255, 65_535)
+    white = next((top for top in ranges if brightest <= top), brightest)
+    grey = values.point(lambda value: value * (255 / white) + 0.5).convert("L")
+    if (clear := grey.info.pop("transparency", None)) is not None:
+        grey.putalpha(values.convert("I").point([255 * (level != clear) for level in range(65_536)], "L"))
+    return grey
