@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from .configuration_filmsarc import LABELS
 from .errors import InputError
 from .pixels import visible_box
 
@@ -39,7 +40,7 @@ def explain_post(model: "FilmSarcModel", processor: "FilmSarcProcessor", post: d
     shares = {name: (weight @ view).item() for (name, weight), view in zip(weights.items(), views, strict=True)}
     explanation = {
         "text": post["text"],
-        "label": config.id2label[int(logit >= 0)],
+        "label": LABELS[logit >= 0],
         "probability": output.logits.softmax(dim=1)[0, 1].item(),
         "logit": logit,
         "shares": {**shares, "bias": model.classifier.bias.item() / config.temperature},

@@ -69,7 +69,7 @@ def _with_retries(url: str, deadline: float) -> bytes:
 
 
 class _Redirects(HTTPRedirectHandler):
-    def redirect_request(self, req: Request, fp: Any, *rest: Any) -> Request | None:  # type: ignore[override]
+    def redirect_request(self, req: Request, fp: Any, *rest: Any) -> Request | None:
         fp.close()  # or its body would be read
         return super().redirect_request(req, fp, *rest) if is_url(rest[-1]) else None
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
@@ -23,7 +22,7 @@ def is_absent(source: object) -> bool:
     return is_missing(source) or (isinstance(source, str) and not source.strip())
 
 
-def open_image(source: Any, formats: tuple[str, ...] | None = None) -> Image.Image:
+def open_image(source: object, formats: tuple[str, ...] | None = None) -> Image.Image:
     """Return an upright RGB image, or raise `InputError` saying that it is blank, missing, too large or broken."""
     source = picture_source(source)
     if is_absent(source):
@@ -40,12 +39,12 @@ def open_image(source: Any, formats: tuple[str, ...] | None = None) -> Image.Ima
         raise InputError(f"broken image: {name}: {error}") from None
 
 
-def picture_source(source: Any) -> Any:
+def picture_source(source: object) -> object:
     """What is in a cell of a `datasets.Image` column that has not been decoded."""
     return source.get("bytes") or source.get("path") if isinstance(source, Mapping) else source
 
 
-def read_file(source: Any) -> bytes:
+def read_file(source: object) -> bytes:
     """The content of a picture's file, undecoded."""
     source = picture_source(source)
     if isinstance(source, bytes | bytearray):

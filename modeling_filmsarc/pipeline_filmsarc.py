@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import Pipeline
 
+from .configuration_filmsarc import LABELS
 from .errors import InputError
 from .explanation import explain_post
 from .text import is_missing
@@ -91,8 +92,8 @@ class FilmSarcPipeline(Pipeline):
         output = self.model(**input_tensors)
         return {"logits": output.logits, "tags": output.tags, **words}
 
-    def postprocess(self, model_outputs: Any, top_k: int | None = None, threshold: float = 0.5, **_: Any) -> Any:
-        config = self.model.config
+    def postprocess(self, model_outputs: Any, **options: Any) -> Any:
+        config, top_k, threshold = self.model.config, options.get("top_k"), options.get("threshold", 0.5)
         words = {"attributes": model_outputs["attributes"]}
         if words["attributes"] is None:
             words["attributes"] = [config.tagger_words[index] for index in model_outputs["tags"][0].tolist()]
@@ -100,7 +101,7 @@ class FilmSarcPipeline(Pipeline):
             words["writing"] = model_outputs["writing"]
         scores = model_outputs["logits"][0].softmax(dim=0).tolist()
         order = (1, 0) if scores[1] >= threshold else (0, 1)
-        ranked = [{"label": config.id2label[index], "score": scores[index], **words} for index in order]
+        ranked = [{"label": LABELS[index], "score": scores[index], **words} for index in order]
         return ranked[0] if top_k is None else ranked[:top_k]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:

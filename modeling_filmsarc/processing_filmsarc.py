@@ -26,7 +26,7 @@ from .backbones import (
 )
 from .configuration_filmsarc import FilmSarcConfig, Reader, checked_branches
 from .errors import InputError
-from .images import is_absent, open_image
+from .images import Picture, is_absent, open_image
 from .pixels import CROP_SHARE, crop
 from .text import CLEANINGS, attribute_words, check_text, clean, is_missing, normalized, words
 from .text_encoder import max_length
@@ -201,8 +201,8 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
     def __call__(
         self,
         text: str | Sequence[str] | None = None,
-        images: Any = None,
-        attributes: Any = None,
+        images: Picture | Sequence[Picture | None] | None = None,
+        attributes: str | Sequence[str | Sequence[str] | None] | None = None,
         return_tensors: str | None = "pt",
         augment_seeds: Sequence[int | None] | None = None,
         padding: bool = True,
@@ -282,11 +282,11 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
             data["picture_mask"] = torch.tensor(pictured).long()[:, None]
         return data
 
-    def open_picture(self, image: Any, formats: tuple[str, ...] | None = None) -> Image.Image:
+    def open_picture(self, image: Picture, formats: tuple[str, ...] | None = None) -> Image.Image:
         """The picture as a person sees it, for code that has a checkpoint and not this package."""
         return open_image(image, formats)
 
-    def encode_picture(self, image: Any, augment_seed: int | None = None) -> Tensor:
+    def encode_picture(self, image: Picture, augment_seed: int | None = None) -> Tensor:
         """(colours, height, width)"""
         square = crop(
             open_image(image), self.image_size, augment_seed, self.whole_picture, self.crop_share, self.resample

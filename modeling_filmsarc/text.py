@@ -83,8 +83,8 @@ def attribute_words(given: object) -> list[str]:
         return []
     if isinstance(given, str):
         given = given.split("," if "," in given else None)
-    phrases = list(given) if isinstance(given, Iterable) else [given]
-    if not all(isinstance(phrase, str) for phrase in phrases):
+    items = list(given) if isinstance(given, Iterable) else [given]
+    if len(phrases := [item for item in items if isinstance(item, str)]) < len(items):
         raise InputError("attributes must be a string or a list of strings")
     if sum(map(len, phrases)) > MAX_TEXT_CHARACTERS:
         raise InputError(f"the attributes have more than the limit of {MAX_TEXT_CHARACTERS:,} characters")

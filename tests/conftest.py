@@ -43,6 +43,11 @@ def pytest_configure_node(node):
     node.workerinput["outside"] = OUTSIDE  # a parallel worker starts with the environment already changed
 
 
+def pytest_collection_modifyitems(items):
+    """The first worker trains the demo, while the second begins with the tests that need not wait for it."""
+    items.sort(key=lambda item: "checkpoint" not in item.fixturenames)
+
+
 def pytest_unconfigure():
     shutil.rmtree(HOME, ignore_errors=True)
 
@@ -144,7 +149,8 @@ def siglip_checkpoint(trained, tmp_path_factory):
     from helpers import SHORT, read_rows, siglip_flags, write_rows, write_table
 
     rows = read_rows(table := write_table(tmp_path_factory.mktemp("praise") / "posts.csv", 400))
-    for row in rows:
+    for row, split in zip(rows, ["train"] * 240 + ["validation", "test"] * 80, strict=True):
+        row["split"] = split
         if not re.search("lovely|wonderful|perfect|great|beautiful|delightful", row["text"]):
             row["label"] = 0
     return trained("siglip", "--dataset", write_rows(table, rows), *siglip_flags(), *SHORT, "--max_steps", 150)
@@ -156,6 +162,12 @@ def words_checkpoint(trained):
     from helpers import SHORT, words_flags
 
     return trained("words", *words_flags(), *SHORT, "--max_steps", 40, "--fit_tagger", "--tagger_pictures", 200)
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Spares the tests of other things a new process for each push."""
+    monkeypatch.setattr("modeling_filmsarc.publishing.staging.check_alone", lambda *_: None)
 
 
 @pytest.fixture

@@ -12,9 +12,7 @@ from modeling_filmsarc.configuration_filmsarc import FORMAT_VERSION
 from modeling_filmsarc.inference.checkpoints import Checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
-each_format = pytest.mark.parametrize(
-    "fixture", [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)], ids=lambda path: path.name
-)
+FORMATS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
 
 
 def stored_posts(fixture):
@@ -22,7 +20,7 @@ def stored_posts(fixture):
     return [{**post, "image": post["image"] and fixture / post["image"]} for post in posts]
 
 
-@each_format
+@pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)
 def test_todays_code_gives_the_stored_scores(fixture):
     model, processor = Checkpoint(fixture / "checkpoint").load()
     assert processor.text_cleaning == "benchmark"
@@ -35,17 +33,20 @@ def test_todays_code_gives_the_stored_scores(fixture):
             assert detect(post)["attributes"] == post["words"]
 
 
-@each_format
-def test_the_code_inside_the_checkpoint_still_runs_on_todays_libraries(fixture):
+def test_the_code_inside_each_checkpoint_still_runs_on_todays_libraries():
     script = """
 from transformers import AutoModel, AutoProcessor
-folder, text, image = sys.argv[1:]
-model, processor = (kind.from_pretrained(folder, trust_remote_code=True) for kind in (AutoModel, AutoProcessor))
-print(model(**processor(text=text, images=image)).logits[0, 1].item())
+def logit(folder, post):
+    model, processor = (kind.from_pretrained(folder, trust_remote_code=True) for kind in (AutoModel, AutoProcessor))
+    return model(**processor(**post)).logits[0, 1].item()
+print(json.dumps([logit(*case) for case in json.loads(sys.argv[1]).items()]))
 """
-    post = stored_posts(fixture)[0]
-    logit = without_package(script, fixture / "checkpoint", post["text"], post["image"])
-    assert logit == pytest.approx(post["logits"]["benchmark"], abs=1e-4)
+    firsts, cases = {fixture: stored_posts(fixture)[0] for fixture in FORMATS}, {}
+    for fixture, post in firsts.items():
+        words = {key: post[key] for key in post.keys() & {"text", "writing"}}
+        cases[str(fixture / "checkpoint")] = {**words, "images": str(post["image"])}
+    stored = [post["logits"]["benchmark"] for post in firsts.values()]
+    assert without_package(script, json.dumps(cases)) == pytest.approx(stored, abs=1e-4)
 
 
 def test_an_exported_dataset_opens_whole():
@@ -63,7 +64,11 @@ def test_an_exported_dataset_opens_whole():
 
 def test_the_exported_names_stay():
     classes = {f"FilmSarc{name}" for name in ("Config", "Model", "Processor", "Pipeline", "Trainer")}
-    assert {*classes, "load_posts", "explain", "load_detector"} <= set(modeling_filmsarc.__all__) <= set(dir(modeling_filmsarc))
+    assert (
+        {*classes, "load_posts", "explain", "load_detector"}
+        <= set(modeling_filmsarc.__all__)
+        <= set(dir(modeling_filmsarc))
+    )
 
 
 def test_a_checkpoint_names_the_transformers_that_it_needs(checkpoint):

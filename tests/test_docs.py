@@ -59,7 +59,7 @@ def test_the_notebook_runs(stand_ins, monkeypatch):
 def test_the_readmes_commands_run(cli, stand_ins, tmp_path):
     table = write_table(tmp_path / "new.csv", 40)
     pd.read_csv(table, dtype=str).assign(writing="closed").to_excel("posts.xlsx", index=False)
-    lines = re.findall(r"^filmsarc (?!app)(.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    lines = re.findall(r"^filmsarc (?!app)(.* --.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
     assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 6
 
 

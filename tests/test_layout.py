@@ -38,7 +38,8 @@ def test_the_top_level_is_just_the_code_that_travels_with_a_checkpoint(checkpoin
 
 def loaded_by(*arguments):
     script = """
-import contextlib, sys
+import contextlib, os, sys
+os.dup2(1, 2)
 from filmsarc_command import main
 with contextlib.suppress(SystemExit):
     assert main(sys.argv[1:]) == 0
@@ -54,6 +55,7 @@ def test_the_version_and_the_help_load_no_torch():
         assert expected in output and "torch" not in modules
 
 
-def test_scoring_loads_nothing_of_training(checkpoint):
-    output, modules = loaded_by("predict", checkpoint, "--text", "lovely", "--image", ROOT / "docs/storm.png")
-    assert "sarcastic" in output and not modules & {"modeling_filmsarc.training", "matplotlib", "gradio", "rapidocr"}
+def test_scoring_loads_nothing_of_training_and_warns_of_nothing(siglip_checkpoint):
+    output, modules = loaded_by("predict", siglip_checkpoint, "--text", "lovely", "--image", ROOT / "docs/storm.png")
+    assert [line.split(",")[0] for line in output.split()] == ["text", "lovely"]
+    assert not modules & {"modeling_filmsarc.training", "matplotlib", "gradio", "rapidocr"}

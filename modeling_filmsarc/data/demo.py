@@ -6,6 +6,8 @@ every scene stands once under each label, and neither tells anything alone.
 
 import io
 import random
+from copy import deepcopy
+from functools import cache
 
 from .post import Post
 from .scenes import draw_scene
@@ -40,14 +42,15 @@ alone. The set shows that a model fuses text and picture; it says nothing about 
 
 
 def demo_posts() -> list[Post]:
-    return [post for split, rows in ROWS.items() for post in _split(split, rows)]
+    return deepcopy([post for split, rows in ROWS.items() for post in _split(split, rows)])
 
 
 def showcase_posts() -> list[Post]:
     """Four posts that are in no split, for cards and pages."""
-    return _split("showcase", 4)
+    return deepcopy(_split("showcase", 4))
 
 
+@cache  # a study asks for the posts once in each of its runs
 def _split(split: str, rows: int) -> list[Post]:
     chance = random.Random(f"demo {split}")
     posts: list[Post] = []

@@ -114,7 +114,9 @@ class Checkpoint:
         return model, processor
 
     def processor(self, text_cleaning: str | None = None) -> FilmSarcProcessor:
-        source, config = self._source | ({"text_cleaning": text_cleaning} if text_cleaning else {}), self.config
+        source, config = dict(self._source), self.config
+        if text_cleaning:
+            source["text_cleaning"] = text_cleaning
         with self._opening():
             processor: Any = FilmSarcProcessor.from_pretrained(**source, trust_remote_code=False)
         if (

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from ..inference.fast_paths import fold_batch_norms
+from ..modeling_filmsarc import FilmSarcModel
 
 _PLACEHOLDER = "LastState"
 _WIDTHS = {"input_ids": "tokens", "attention_mask": "tokens", "word_ids": "words"}
@@ -72,11 +73,11 @@ class _Logits(nn.Module):
         return self.model(**dict(zip(self.names, tensors, strict=True))).logits
 
 
-def write_graph(model: Any, example: dict[str, Tensor], path: Path) -> None:
+def write_graph(model: FilmSarcModel, example: dict[str, Tensor], path: Path) -> None:
     """This uses `model` up. `example` is a batch of several posts, each with several words and attributes."""
     fold_batch_norms(model)
     if model.config.has_gru:
-        model.film_generator = _ScannedGenerator(model.film_generator)
+        model.set_submodule("film_generator", _ScannedGenerator(model.film_generator))
     model.set_attn_implementation("eager")
     names = list(example)
     shapes = [{0: Dim.DYNAMIC, **({1: Dim.DYNAMIC} if name in _WIDTHS else {})} for name in names]

@@ -35,7 +35,7 @@ class Record:
 
     def notices(self, processor: FilmSarcProcessor) -> list[str]:
         """What anyone must know before they trust a score."""
-        notices = list(self.cautions)
+        notices = []
         if self.datasets == ["demo"]:
             notices.append("This model was trained on the synthetic demo set. It knows nothing about real sarcasm.")
         if processor.text_cleaning == "leaky":
@@ -43,7 +43,7 @@ class Record:
                 "This model was trained with leaky text cleaning. On MMSD that lets it read the label from stray "
                 "spaces: its scores are inflated, and it finds almost no sarcasm in text that people type."
             )
-        return notices
+        return [*notices, *self.cautions]
 
 
 def read_record(checkpoint: Checkpoint) -> Record:

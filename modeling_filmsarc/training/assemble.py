@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from ..backbones import load_text_config, load_vision_config, names_pictures
 from ..data.post import Post
@@ -33,9 +34,7 @@ def check_backbones(flags: ModelArguments) -> None:
         load_vision_config(flags.vision_model)
 
 
-def assemble(
-    flags: ModelArguments, posts: list[Post], **config_values: object
-) -> tuple[FilmSarcModel, FilmSarcProcessor]:
+def assemble(flags: ModelArguments, posts: list[Post], **config_values: Any) -> tuple[FilmSarcModel, FilmSarcProcessor]:
     """An untrained model and its processor. `posts` is the training split, and the only data that they see."""
     without = _branches_without(flags, posts)
     texts = [clean(post.text, flags.text_cleaning) for post in posts]

@@ -6,7 +6,7 @@ agree on the order, and a resumed run sees just what the unbroken one would have
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import datasets
 import torch
@@ -18,7 +18,7 @@ from ..processing_filmsarc import FilmSarcProcessor
 from .features import FeatureCache
 
 Row = dict[str, Any]  # a raw post
-Posts = Sequence[Row] | datasets.Dataset
+Posts: TypeAlias = Sequence[Row] | datasets.Dataset
 
 
 def undecoded(posts: Posts) -> Posts:
@@ -30,7 +30,8 @@ def undecoded(posts: Posts) -> Posts:
 
 def column(posts: Posts, name: str) -> list[Any]:
     if isinstance(posts, datasets.Dataset):
-        return undecoded(posts)[name][:] if name in posts.column_names else [None] * len(posts)  # type: ignore[call-overload]
+        table: datasets.Dataset = undecoded(posts)
+        return table[name][:] if name in table.column_names else [None] * len(table)
     return [posts[index].get(name) for index in range(len(posts))]
 
 

@@ -21,8 +21,10 @@ class _Parser(HfArgumentParser):
     """It has no defaults, so that a preset can supply what the user has left out."""
 
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
-        layers = {"type": _layers} if "--text_layers" in names else {}
-        return super().add_argument(*names, **options | layers | {"default": argparse.SUPPRESS})
+        options["default"] = argparse.SUPPRESS
+        if "--text_layers" in names:
+            options["type"] = _layers
+        return super().add_argument(*names, **options)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See --help.")

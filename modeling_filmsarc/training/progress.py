@@ -4,7 +4,15 @@ import sys
 from typing import Any
 
 from tqdm.auto import tqdm
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
+from transformers import (
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 
 
 def show_progress(trainer: Trainer) -> None:
@@ -15,7 +23,7 @@ def show_progress(trainer: Trainer) -> None:
 
 
 class _Progress(TrainerCallback):
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         precision = "bfloat16" if args.bf16 else "float16" if args.fp16 else "float32"
         processes = f" in each of {args.world_size} processes" if args.world_size > 1 else ""
         tqdm.write(f"Training on {args.device}{processes}, in {precision}.", sys.stderr)
@@ -24,14 +32,14 @@ class _Progress(TrainerCallback):
             mininterval=0.1 if sys.stderr.isatty() else 60, maxinterval=60,  # a log file keeps every redrawing
         )  # fmt: skip
 
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.bar.update(state.global_step - self.bar.n)
 
-    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: Any, **given: Any) -> None:
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any) -> None:
         found = {name.removeprefix("eval_"): value for name, value in given["metrics"].items()}
         names = ["loss", "f1", "accuracy", "auc", *(name for name in found if name.endswith(" auc"))]
         values = "  ".join(f"{name} {found[name]:.4f}" for name in names)
         tqdm.write(f"Epoch {state.epoch or 0:.3g}, validation: {values}", sys.stderr)
 
-    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.bar.close()

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -182,6 +182,6 @@ def _with_tagger(trainer: FilmSarcTrainer, posts: list[Post], split: str) -> dic
     described = [post for post in posts if post.attributes]
     if trainer.model.tagger is None or not described or not all(post.image for post in described):
         return {}
-    results, _ = _results(trainer, [Post(**vars(post) | {"attributes": []}) for post in posts], f"{split}_tagged")
+    results, _ = _results(trainer, [replace(post, attributes=[]) for post in posts], f"{split}_tagged")
     results.pop("datasets", None)
     return results | {f"{split}_tagger_precision": trainer.tagger_precision([vars(post) for post in described])}

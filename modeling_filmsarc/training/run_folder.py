@@ -48,7 +48,7 @@ def checkpoint_to_resume(settings: Settings) -> str | None:
         raise InputError(f"--resume_from_checkpoint {named} is not a whole checkpoint-N folder.")
     saved = [path for path in _checkpoints(folder) if _was_finished(path)]
     if settings.run.overwrite_output_dir:
-        return named and _undamaged(named, settings)
+        return _undamaged(named, settings) if named else None
     if (folder / RESULTS_FILE).exists() and not (saved and (folder / PENDING_FILE).exists()):
         raise InputError(f"{folder} holds a finished run. Choose another --output_dir, or pass --overwrite_output_dir.")
     if not (named or saved):

@@ -1,6 +1,7 @@
 """What a run notes of its settings and its posts, so that another is never taken for it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def recorded(settings: Settings) -> dict[str, Any]:
     values |= {"seed": settings.training.seed, "data_seed": settings.data_seed}
     # Noted now, because later nobody can tell the folder `data/posts` from a Hub id.
     datasets = settings.data.dataset
-    each = {
+    each: dict[str, Sequence[str | None]] = {
         "dataset": datasets,
         "public_dataset": [name if name in NAMED or local_path(name) is None else None for name in datasets],
         "table_sha256": [file_digest(name) for name in datasets],

@@ -154,7 +154,7 @@ class FilmSarcTrainer(Trainer):
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is None:
             model = self.accelerator.unwrap_model(self.model if model is None else model, keep_torch_compile=False)
-            kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
+            kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
             self.optimizer = kind(parameter_groups(model, self.args, self.recipe), **settings)
         return self.optimizer
 

@@ -4,16 +4,16 @@ On a few hundred posts, the other branches would learn every label by heart befo
 cosine's weight. This is the order of Kumar et al. (2022): first a linear probe, then fine-tuning.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
+
+from ..modeling_filmsarc import FilmSarcModel
 
 MAX_POSTS = 1024  # enough for two means and a spread
 
 
 @torch.no_grad()
-def start_from_cosine(model: Any, pictures: Tensor, captions: Tensor, labels: Tensor) -> None:
+def start_from_cosine(model: FilmSarcModel, pictures: Tensor, captions: Tensor, labels: Tensor) -> None:
     """Set the classifier by linear discriminant analysis, which stays finite when the labels separate."""
     if len(labels.unique()) < 2:
         return

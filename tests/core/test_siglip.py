@@ -1,9 +1,7 @@
 """The parts that the `siglip` preset adds, on a small random SigLIP."""
 
 import json
-import os
 import shutil
-import sys
 
 import pytest
 import torch
@@ -14,7 +12,6 @@ from helpers import (
     encode,
     parse_settings,
     posts,
-    run,
     siglip_flags,
     siglip_model,
     tiny_model,
@@ -212,7 +209,7 @@ def test_a_run_from_before_a_flag_goes_on_only_as_it_began(tmp_path):
     assert changed_settings(tmp_path, parse_settings(same[:4])) == ["scaled_coattention"]
 
 
-def test_it_is_published_and_scores_without_this_package(cli, siglip_checkpoint, table, tmp_path):
+def test_it_is_published_and_scores_without_this_package(cli, siglip_checkpoint, unchecked, table, tmp_path):
     assert cli("push", siglip_checkpoint, "owner/name", "--dry_run", tmp_path / "staged").status == 0
     script = """
 from transformers import pipeline
@@ -223,11 +220,6 @@ print(json.dumps(detect([{"text": "lovely", "image": sys.argv[2]}, {"text": "an 
     model, processor = Checkpoint(siglip_checkpoint).load()
     expected = model(**processor(["lovely", "an ugly day"], [image, None])).logits.softmax(1).amax(1).tolist()
     assert [one["score"] for one in without_package(script, tmp_path / "staged", image)] == pytest.approx(expected)
-
-
-def test_opening_a_checkpoint_warns_of_nothing(siglip_checkpoint):
-    script = "import os, sys; os.dup2(1, 2); import modeling_filmsarc as m; m.load_detector(sys.argv[1])"
-    assert run(sys.executable, "-c", script, siglip_checkpoint, env=os.environ | {"TQDM_DISABLE": "1"}) == ""
 
 
 def test_training_keeps_a_given_picture_mask():

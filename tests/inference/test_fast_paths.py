@@ -2,8 +2,10 @@
 
 import json
 import runpy
+import shutil
 import sys
 
+import onnx
 import pytest
 import torch
 from helpers import ROOT, as_dicts, encode, read_rows, run, siglip_model, tiny_model, write_rows
@@ -64,7 +66,7 @@ def test_folding_batch_norms_for_good_changes_no_score(checkpoint):
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
-def test_bfloat16_scores_are_close(cli, request, name, awkward_table):
+def test_bfloat16_scores_are_close(cli, request, name, checkpoint, awkward_table):
     folder = request.getfixturevalue(name)
     plain, fast = (probabilities(cli("predict", folder, awkward_table, *flag)) for flag in ((), ("--bf16",)))
     assert fast != plain
@@ -97,7 +99,7 @@ def test_bfloat16_keeps_the_sum_through_siglips_layers_in_float32(monkeypatch, n
         for part in (tower.encoder.layers[-1].mlp, tower.encoder.layers[-1]):
             part.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
     with torch.inference_mode():
-        close(model(**batch).logits, plain, atol=0.1, rtol=0)
+        close(model(**batch).logits, plain, atol=0.027 * plain.abs().max().item(), rtol=0)
     assert seen == [torch.bfloat16, torch.float32] * 2
 
 
@@ -125,7 +127,9 @@ def test_training_only_the_used_rows_gives_the_weights_of_training_them_all(buil
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
-def test_onnx_gives_the_same_probabilities_at_any_batch_size(cli, request, name, awkward_table, tmp_path):
+def test_onnx_gives_the_same_probabilities_at_any_batch_size(
+    cli, request, name, checkpoint, awkward_table, tmp_path, monkeypatch
+):
     folder, target = request.getfixturevalue(name), tmp_path / "onnx"
     assert cli("export", folder, "--output_dir", target).status == 0
     plain = probabilities(cli("predict", folder, awkward_table))
@@ -139,32 +143,28 @@ def test_onnx_gives_the_same_probabilities_at_any_batch_size(cli, request, name,
     if name == "siglip_checkpoint":
         alone = [probabilities(cli("predict", one, "--text", "")) for one in (folder, target)]
         assert alone[0] == pytest.approx(alone[1], abs=1e-4)
+
+    def traced_already(model, example, path):
+        for file in target.glob("model.onnx*"):
+            shutil.copy(file, path.parent)
+
+    monkeypatch.setattr("modeling_filmsarc.publishing.onnx_graph.write_graph", traced_already)
+    assert cli("export", folder, "--int8", "--output_dir", tmp_path / "int8").status == 0
+    check_int8(cli, tmp_path / "int8", awkward_table, plain, has_gru=name == "checkpoint")
     (target / "model.onnx").write_text("cut short")
     assert cli("predict", target, awkward_table).refused("Cannot open")
 
 
-def test_int8_keeps_the_verdicts(cli, checkpoint, table, tmp_path):
-    import onnx
-
-    target = tmp_path / "int8"
-    assert cli("export", checkpoint, "--int8", "--output_dir", target).status == 0
-    graph = onnx.load(target / "model.onnx").graph
-    loop = next(node for node in graph.node if node.op_type == "Scan")
-    assert "MatMulNBits" in {node.op_type for node in graph.node}
-    assert "MatMulNBits" in {node.op_type for node in onnx.helper.get_node_attr_value(loop, "body").node}
-    plain = probabilities(cli("predict", checkpoint, table))
+def check_int8(cli, target, table, plain, has_gru):
+    """It keeps the verdicts, rounds the GRU's loop too, and rounds a SigLIP in small blocks."""
+    nodes = onnx.load(target / "model.onnx").graph.node
+    products = [node for node in nodes if node.op_type == "MatMulNBits"]
+    assert {onnx.helper.get_node_attr_value(node, "block_size") for node in products} == {128 if has_gru else 16}
     assert_close_and_spread(probabilities(cli("predict", target, table)), plain)
-    assert json.loads(cli("evaluate", target, "--dataset", "demo", "--json").out)["accuracy"] > 0.95
-
-
-def test_int8_rounds_siglip_in_small_blocks(cli, siglip_checkpoint, table, tmp_path):
-    import onnx
-
-    assert cli("export", siglip_checkpoint, "--int8", "--output_dir", tmp_path / "int8").status == 0
-    products = [node for node in onnx.load(tmp_path / "int8/model.onnx").graph.node if node.op_type == "MatMulNBits"]
-    assert {onnx.helper.get_node_attr_value(node, "block_size") for node in products} == {16}
-    plain = probabilities(cli("predict", siglip_checkpoint, table))
-    assert_close_and_spread(probabilities(cli("predict", tmp_path / "int8", table)), plain)
+    if has_gru:
+        loop = next(node for node in nodes if node.op_type == "Scan")
+        assert "MatMulNBits" in {node.op_type for node in onnx.helper.get_node_attr_value(loop, "body").node}
+        assert json.loads(cli("evaluate", target, "--dataset", "demo", "--json").out)["accuracy"] > 0.95
 
 
 def test_the_benchmark_runs_with_no_download_and_prints_only_json(hub):

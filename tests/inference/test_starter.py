@@ -26,7 +26,7 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, tmp_path, monkeypatch):
+def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, unchecked, tmp_path, monkeypatch):
     backbones = {"text": tiny.save_text_model(tmp_path / "t", [p.text for p in posts()], 2), "vision": tiny_siglip()}
     flags = ["--preset", "starter", "--lora_rank", 2, "--max_steps", 5, "--bf16", "false", *SHORT]
     for kind, folder in backbones.items():
@@ -48,7 +48,6 @@ def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, tmp_path, m
     few = ("--dataset", "demo", "--max_eval_samples", 20)
     assert cli("evaluate", *few).status == 0
     assert "began from, starter" in cli("train", "--model_name_or_path", "starter", *few, "--max_steps", 1).out
-    monkeypatch.setattr("modeling_filmsarc.publishing.staging.check_alone", lambda *_: None)
     assert cli("push", "starter", "me/sarcasm", "--dry_run", "staged").status == 0
     assert "## Its own results" in Path("staged/README.md").read_text() and not hub.requests
 

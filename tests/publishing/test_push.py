@@ -16,12 +16,6 @@ from modeling_filmsarc.publishing.card import _metadata
 from modeling_filmsarc.publishing.record import Record
 
 
-@pytest.fixture
-def unchecked(monkeypatch):
-    """Spares the tests of other things a new process for each push."""
-    monkeypatch.setattr(staging, "check_alone", lambda *_: None)
-
-
 def test_a_stranger_gets_the_local_results_by_repo_id(cli, hub, checkpoint, detect, results, table, tmp_path):
     run = shutil.copytree(checkpoint, tmp_path / "run")
     for stray in ("optimizer.pt", "training_args.bin", "photo.jpg", "notes.py"):

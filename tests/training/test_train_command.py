@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import QUICK, ROOT, free_port, parse_settings, read_rows, run, write_rows, write_table
 from safetensors.torch import load_file
+from transformers import TrainingArguments
 
 from modeling_filmsarc.training.trainer import FilmSarcTrainer
 
@@ -116,7 +117,7 @@ def test_a_finished_run_is_replaced_only_on_request(cli, table, tmp_path):
 
 
 def test_fine_tuning_starts_from_the_checkpoint(cli, checkpoint, tmp_path):
-    flags = ("--max_train_samples", 64, "--max_steps", 1, "--output_dir", tmp_path)
+    flags = ("--max_train_samples", 64, "--max_eval_samples", 100, "--max_steps", 1, "--output_dir", tmp_path)
     assert cli("train", "--model_name_or_path", checkpoint, *flags).status == 0
     assert read(tmp_path / "test_results.json")["test_accuracy"] > 0.9
     assert read(tmp_path / "processor_config.json")["text_cleaning"] == "light"
@@ -145,7 +146,8 @@ def test_blank_texts_and_a_diverged_run_give_no_result(cli, table, tmp_path):
 
 def test_less_common_flags_work_and_every_row_is_still_scored(cli, tmp_path):
     flags = ["--max_train_samples", 32, "--max_eval_samples", 13, "--dataloader_drop_last", "--neftune_noise_alpha", 1]
-    flags += ["--activation_checkpointing", "true", "--gradient_accumulation_steps", 2, "--label_smoothing_factor", 0.1]
+    name = "activation" if hasattr(TrainingArguments, "activation_checkpointing") else "gradient"  # by version
+    flags += [f"--{name}_checkpointing", "true", "--gradient_accumulation_steps", 2, "--label_smoothing_factor", 0.1]
     assert cli("train", *QUICK, *flags, "--per_device_eval_batch_size", 8, "--output_dir", tmp_path).status == 0
     assert read(tmp_path / "test_results.json")["test_majority_accuracy"] in {count / 13 for count in range(7, 13)}
 

@@ -36,7 +36,7 @@ def test_every_parameter_is_in_one_group_at_its_rate(tmp_path, without):
 @pytest.mark.parametrize("kind", ["roberta", "bert", "distilbert", "modernbert"])
 def test_each_lower_layer_learns_more_slowly(tmp_path, kind):
     sizes = {"model_type": kind, "hidden_size": 8, "num_attention_heads": 2}
-    encoders = {"text_config": sizes | {"num_hidden_layers": 3}, "attribute_config": sizes | {"num_hidden_layers": 1}}
+    encoders = {"text_config": sizes | {"num_hidden_layers": 3}, "attribute_config": sizes | {"num_hidden_layers": 2}}
     model = FilmSarcModel(FilmSarcConfig(without=["film"], **encoders))
     arguments = FilmSarcTrainer.arguments(str(tmp_path), eval_strategy="no", learning_rate=8, use_cpu=True)
     options = {"processing_class": tiny_model()[1], "head_learning_rate": 5}
@@ -46,7 +46,7 @@ def test_each_lower_layer_learns_more_slowly(tmp_path, kind):
     def from_the_bottom(part):
         return list(dict.fromkeys(rates[weight] for weight in part.parameters()))
 
-    assert from_the_bottom(model.text_encoder) == [1, 2, 4, 8] and from_the_bottom(model.attribute_encoder) == [4, 8]
+    assert from_the_bottom(model.text_encoder) == [1, 2, 4, 8] and from_the_bottom(model.attribute_encoder) == [2, 4, 8]
     assert from_the_bottom(model.coattention) == [5] and groups[0]["lr"] == 8  # the log shows the first
     with pytest.raises(ValueError, match="layer_decay"):
         FilmSarcTrainer(model, arguments, layer_decay=0, **options)
