@@ -53,9 +53,8 @@ class Side:
     """The parent's end."""
 
     def __init__(self, function: Callable[..., None], workload: Workload, **options: Any) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(function, workload, far_end, options))
+        self.pipe, far_end = multiprocessing.Pipe()
+        self.process = multiprocessing.Process(target=_serve, args=(function, workload, far_end, options))
         self.process.start()
         far_end.close()
         _, self.peak_gigabytes = self.pipe.recv()

@@ -6,6 +6,7 @@ are random and the posts are made up. It needs about 16 GB of memory.
 
 import argparse
 import json
+import multiprocessing
 import os
 import platform
 import sys
@@ -114,6 +115,9 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="A tiny model on made-up posts, to try this script.")
     flags = parser.parse_args()
     data = Path(os.environ["FILMSARC_DATA"]).resolve() if os.environ.get("FILMSARC_DATA") and not flags.small else None
+    # A side that is spawned has its own memory to measure. A trial can spare each the imports.
+    multiprocessing.set_start_method("forkserver" if flags.small else "spawn")
+    multiprocessing.set_forkserver_preload(["modeling_filmsarc.training.trainer"])
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         results = measure(prepare(Path(folder), data, flags.small), Path(folder), flags.rounds, flags.onnx)

@@ -45,7 +45,7 @@ def pytest_configure_node(node):
 
 def pytest_collection_modifyitems(items):
     """The first worker trains the demo, while the second begins with the tests that need not wait for it."""
-    items.sort(key=lambda item: "checkpoint" not in item.fixturenames)
+    items.sort(key=lambda item: "checkpoint" not in item.fixturenames and "[checkpoint]" not in item.name)
 
 
 def pytest_unconfigure():

@@ -66,7 +66,7 @@ def test_folding_batch_norms_for_good_changes_no_score(checkpoint):
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
-def test_bfloat16_scores_are_close(cli, request, name, checkpoint, awkward_table):
+def test_bfloat16_scores_are_close(cli, request, name, awkward_table):
     folder = request.getfixturevalue(name)
     plain, fast = (probabilities(cli("predict", folder, awkward_table, *flag)) for flag in ((), ("--bf16",)))
     assert fast != plain
@@ -127,9 +127,7 @@ def test_training_only_the_used_rows_gives_the_weights_of_training_them_all(buil
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
-def test_onnx_gives_the_same_probabilities_at_any_batch_size(
-    cli, request, name, checkpoint, awkward_table, tmp_path, monkeypatch
-):
+def test_onnx_gives_the_same_probabilities_at_any_batch_size(cli, request, name, awkward_table, tmp_path, monkeypatch):
     folder, target = request.getfixturevalue(name), tmp_path / "onnx"
     assert cli("export", folder, "--output_dir", target).status == 0
     plain = probabilities(cli("predict", folder, awkward_table))
