@@ -1,23 +1,23 @@
 # How the starter is trained: `filmsarc train recipes/starter.yaml`, from the top of the repository.
 preset: starter
 dataset: [mmsd2, tweeteval, isarcasm, recipes/contrasts.csv]
-repeats: [1, 2, 2, 3]
+repeats: [1, 2, 2, 2]
 text_model: FacebookAI/roberta-base@e2da8e2f811d1448a5b465c236feacd80ffbac7b
 vision_model: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
 fit_tagger: true
 tagger_pictures: 1000
-lora_rank: 16
+lora_rank: 32
 lora_layers: 8
-learning_rate: 4.0e-4
+learning_rate: 3.0e-4
 head_learning_rate: 1.0e-4
-warmup_steps: 0.06
-max_steps: 750
+warmup_steps: 0.04
+max_steps: 3600
 per_device_train_batch_size: 16
 eval_strategy: "no"
 save_strategy: steps
-save_steps: 50
+save_steps: 200
 load_best_model_at_end: false
-max_eval_samples: 500
-expected_share: 0.35
+max_eval_samples: 1000
+expected_share: 0.4
 test: false
 output_dir: runs/starter

@@ -69,7 +69,7 @@ def allow_missing_pictures(model: FilmSarcModel, processor: FilmSarcProcessor) -
 
 def calibrate(trainer: "FilmSarcTrainer", posts: Posts) -> None:
     """Fit the temperature, and then the threshold or, for an expected share of sarcasm, the bias in its place."""
-    output: Any = trainer.predict(posts)
+    output: Any = trainer.predict(posts)  # type: ignore[arg-type]
     z, labels, config = finite_logits(output.predictions), output.label_ids, trainer.model.config
     if len(set(labels)) < 2:
         return
