@@ -8,7 +8,9 @@ __version__ = "0.2.0"
 
 # Each is a module in `modeling_filmsarc.commands`, with a `main(argv)` that returns the exit status.
 COMMANDS = {
-    "predict": "Score a table of posts, or one post",
+    "predict": "Score tables, exports or folders of posts, or one post",
+    "report": "Estimate the share of sarcasm in scored posts, and write a page about it",
+    "pick": "Write the scored posts that are most worth labelling into a spreadsheet",
     "explain": "Draw why a model judges one post as it does",
     "app": "Serve a page on which to try a model",
     "train": "Train, keep the best epoch by validation F1, and test it once",

@@ -1,6 +1,6 @@
-"""The figures of the starter's card: `python benchmarks/starter.py --data_dir DIR`.
+"""What each part of a post does for the starter: `python benchmarks/starter.py --data_dir DIR`.
 
-Intervals are 95% bootstrap intervals over the posts. No post keeps a mark such as #sarcasm, but where a row adds one.
+The intervals are at 95%. No post keeps a mark such as #sarcasm, but where a row adds one.
 The pairs in pairs.csv were written and labelled by a language model, and are in no training set.
 """
 
@@ -11,42 +11,32 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binomtest
 
 from modeling_filmsarc.data.arguments import DataOptions
 from modeling_filmsarc.data.mmsd import PHOTO_FOLDER
 from modeling_filmsarc.data.post import Post, Wanted
 from modeling_filmsarc.data.posts import read_posts, remove_marks
 from modeling_filmsarc.data.splits import subset
+from modeling_filmsarc.evaluation.intervals import metric_intervals, wilson
 from modeling_filmsarc.evaluation.leaks import labels_of
 from modeling_filmsarc.evaluation.metrics import measure
 from modeling_filmsarc.inference.checkpoints import Checkpoint
 from modeling_filmsarc.inference.scorer import Scorer
 
 Score = Callable[[list[Post]], np.ndarray]
-RESAMPLES = 400
+SHOWN = ("accuracy", "f1", "auc", "recall")
 SUBSET = 450  # posts for each row that changes their form
 PHOTOS = 120
 
 
 def metrics(scores: np.ndarray, posts: list[Post]) -> str:
-    labels = np.array(labels_of(posts))
-    draws = np.random.default_rng(0).integers(len(posts), size=(RESAMPLES, len(posts)))
-    found, again = measure(scores, labels), [measure(scores[rows], labels[rows]) for rows in draws]
-    spans = {name: np.quantile([one[name] for one in again], (0.025, 0.975)) for name in ("accuracy", "f1", "auc")}
-    cells = [f"{name} {found[name]:.3f} ({low:.3f} to {high:.3f})" for name, (low, high) in spans.items()]
-    called = scores >= 0.5
-    return ", ".join([*cells, f"recall {share(called[labels == 1])}", f"false alarms {share(called[labels == 0])}"])
+    found, spans = measure(scores, labels_of(posts)), metric_intervals(scores, labels_of(posts))
+    return ", ".join(f"{name} {found[name]:.3f} ({spans[name][0]:.3f} to {spans[name][1]:.3f})" for name in SHOWN)
 
 
 def share(hits: np.ndarray) -> str:
-    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    low, high = wilson(hits.mean(), len(hits))
     return f"{hits.mean():.3f} ({low:.3f} to {high:.3f}; {hits.sum()} of {len(hits)})"
-
-
-def datasets(score: Score, sets: dict[str, list[Post]]) -> Iterator[str]:
-    for name, posts in sets.items():
-        yield f"{name}, {len(posts)} posts: {metrics(score(posts), posts)}"
 
 
 def parts(score: Score, sets: dict[str, list[Post]]) -> Iterator[str]:
@@ -99,15 +89,15 @@ def pairs(score: Score, photo_folder: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    sections = {one.__name__: one for one in (datasets, parts, forms, photos)}
+    sections = {one.__name__: one for one in (parts, forms, photos)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", nargs="?", default="starter")
-    parser.add_argument("--data_dir", type=Path, required=True, help="Holds mmsd, tweeteval_irony and isarcasmeval.")
+    parser.add_argument("--data_dir", type=Path, required=True, help="Holds mmsd and isarcasmeval.")
     parser.add_argument("--split", choices=("validation", "test"), default="test", help="Tune only on validation.")
     parser.add_argument("--only", nargs="+", choices=[*sections, "pairs"], default=[*sections, "pairs"])
     flags = parser.parse_args()
     scorer, sets = Scorer(Checkpoint(flags.checkpoint)), {}
-    for name in ("mmsd2", "tweeteval", "isarcasm"):
+    for name in ("mmsd2", "isarcasm"):
         posts = read_posts(name, DataOptions(data_dir=str(flags.data_dir)), Wanted(writing=True))
         sets[name] = [post for post in posts if post.split == flags.split]
         remove_marks(sets[name])

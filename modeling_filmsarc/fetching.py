@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future
 from http.client import HTTPException
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import HTTPRedirectHandler, Request, build_opener
@@ -14,6 +14,11 @@ from .errors import InputError
 MAX_IMAGE_BYTES = 50_000_000
 FETCH_SECONDS = 20  # for all redirects and tries together
 RETRIES = 3
+
+
+class Download(NamedTuple):
+    content: bytes
+    may_be_stored: bool
 
 
 def is_url(source: object) -> bool:
@@ -26,16 +31,20 @@ def check_size(size: int, name: str) -> None:
 
 
 def fetch(url: str) -> bytes:
-    """A socket's timeout starts anew with every byte, so the download has a thread that can be left behind."""
-    deadline, content = time.monotonic() + FETCH_SECONDS, Future[bytes]()
+    return download(url).content
 
-    def download() -> None:
+
+def download(url: str) -> Download:
+    """A socket's timeout starts anew with every byte, so the download has a thread that can be left behind."""
+    deadline, content = time.monotonic() + FETCH_SECONDS, Future[Download]()
+
+    def run() -> None:
         try:
             content.set_result(_with_retries(url, deadline))
         except Exception as error:
             content.set_exception(error)
 
-    Thread(target=download, daemon=True).start()
+    Thread(target=run, daemon=True).start()
     try:
         return content.result(FETCH_SECONDS)
     except InputError:
@@ -44,7 +53,7 @@ def fetch(url: str) -> bytes:
         raise InputError(f"missing image: {url}: {str(error) or 'timed out'}") from None
 
 
-def _with_retries(url: str, deadline: float) -> bytes:
+def _with_retries(url: str, deadline: float) -> Download:
     """urllib3 decides when to try again. Its own client would read a redirect's or an error's body, however large."""
     try:
         from urllib3 import HTTPResponse, Retry
@@ -74,7 +83,7 @@ class _Redirects(HTTPRedirectHandler):
         return super().redirect_request(req, fp, *rest) if is_url(rest[-1]) else None
 
 
-def _get(url: str, deadline: float) -> bytes:
+def _get(url: str, deadline: float) -> Download:
     request = Request(quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers={"User-Agent": "filmsarc"})
     data = bytearray()
     with build_opener(_Redirects).open(request, timeout=FETCH_SECONDS) as response:
@@ -86,4 +95,4 @@ def _get(url: str, deadline: float) -> bytes:
                 raise TimeoutError
         if response.length:
             raise ConnectionError("the download was cut short")
-    return bytes(data)
+    return Download(bytes(data), "no-store" not in ",".join(response.headers.get_all("Cache-Control", [])).lower())

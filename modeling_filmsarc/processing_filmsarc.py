@@ -299,6 +299,11 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
         is_normalized = self.normalize_text and self.text_cleaning in ("light", "benchmark")
         return clean(normalized(text) if is_normalized else text, self.text_cleaning)
 
+    def cuts(self, text: str) -> bool:
+        """Whether the text has more than `max_tokens`. A short one, as nearly all are, is not even counted."""
+        is_long = len(text.encode(errors="replace")) > self.max_tokens // 2
+        return is_long and len(self._tokenize([self.clean(text)])[0]) > self.max_tokens - 2
+
     def count_tokens(self, posts: Sequence[Mapping[str, Any]]) -> list[int]:
         """How many tokens of each post the text's encoder reads, for putting like with like in a batch."""
         if not self.reads_writing:  # attributes are all of much the same length

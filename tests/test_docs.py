@@ -56,11 +56,27 @@ def test_the_notebook_runs(stand_ins, monkeypatch):
     assert names["mine"]("a day")["score"] != load_detector()("a day")["score"]
 
 
-def test_the_readmes_commands_run(cli, stand_ins, tmp_path):
+@pytest.fixture
+def export(stand_ins):
+    tweets = ({"id": str(n), "text": post.text, "author_id": "1", "lang": "en"} for n, post in enumerate(posts(80)))
+    Path("export.jsonl").write_text("\n".join(map(json.dumps, tweets)))
+
+
+def test_the_how_to_runs(cli, export):
+    lines = re.findall(r"^filmsarc (?!evaluate)(.*)", (ROOT / "docs/analysing.md").read_text("utf-8"), re.MULTILINE)
+    for line in lines:
+        assert (result := cli(*shlex.split(line))).status == 0, result
+        if line.startswith("pick"):
+            sheet = pd.read_excel("to_label.xlsx")
+            sheet.assign(label=sheet.row % 2).to_excel("to_label.xlsx", index=False)
+    assert "from the labelled posts" in result.out
+
+
+def test_the_readmes_commands_run(cli, export, tmp_path):
     table = write_table(tmp_path / "new.csv", 40)
     pd.read_csv(table, dtype=str).assign(writing="closed").to_excel("posts.xlsx", index=False)
     lines = re.findall(r"^filmsarc (?!app)(.* --.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 6
+    assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 8
 
 
 def test_every_flag_in_the_manual_exists(capsys):

@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import asdict, replace
 from typing import Any
 
-from ..data.arguments import DATASET_HELP, DataOptions
+from ..data.arguments import DataOptions
 from ..data.checking import label_counts, without_problems
 from ..data.post import Post, Wanted
 from ..data.posts import check_options, read_posts
@@ -24,32 +24,33 @@ logger = logging.getLogger(__name__)
 
 def main(argv: list[str]) -> int:
     parser = Parser("audit", "Find what gives a dataset's labels away, and what a model relies on.", DataOptions)
-    parser.add_argument("--dataset", required=True, help=DATASET_HELP)
+    parser.add_datasets()
     parser.add_argument("--model", dest="checkpoint", help="A checkpoint to score with each of its inputs spoilt.")
     parser.add_selection()
     parser.add_scoring()
     parser.add_argument("--json", action="store_true", help="Print only JSON.")
     flags = parser.parse(argv)
-    check_options([flags.dataset], options := options_from(flags, DataOptions))
+    check_options(flags.dataset, options := options_from(flags, DataOptions))
     checkpoint = Checkpoint(flags.checkpoint) if flags.checkpoint else None
 
     wanted = Wanted.by(checkpoint.config) if checkpoint else Wanted()
     spares_download = not (wanted.photos or flags.data_dir)
-    if spares_download and flags.dataset in NAMED and NAMED[flags.dataset].hub_id:
+    if spares_download and any(NAMED[name].hub_id for name in flags.dataset if name in NAMED):
         logger.info("The photos are not downloaded for an audit, so their checks are left out. --data_dir adds them.")
     wanted = Wanted(wanted.photos or None, True, wanted.writing, words_suffice=spares_download)
-    posts = without_problems(read_posts(flags.dataset, options, wanted), flags.skip_bad_rows)
+    posts = [post for name in flags.dataset for post in read_posts(name, options, wanted)]
+    posts, title = without_problems(posts, flags.skip_bad_rows), " and ".join(map(dataset_title, flags.dataset))
     if len({post.label for post in posts}) < 2:
-        raise InputError(f"An audit needs both labels, and {flags.dataset} has {label_counts(posts)}.")
+        raise InputError(f"An audit needs both labels, and {title} has {label_counts(posts)}.")
 
     leaks = find_leaks(posts)
     report: dict[str, Any] = {"rows": len(posts), "leaks": [asdict(leak) for leak in leaks]}
     if not flags.json:
-        _print_leaks(dataset_title(flags.dataset), posts, leaks)
+        _print_leaks(title, posts, leaks)
     if checkpoint:
         chosen, reads_pictures = options_from(flags, Selection), checkpoint.config.reads_pictures
-        copies = [replace(post, image=post.image if reads_pictures else None) for post in posts]
-        scored = select_posts(copies, flags.dataset, checkpoint, chosen)
+        copies = [replace(post) if reads_pictures else replace(post, image=None, more_images=[]) for post in posts]
+        scored = select_posts(copies, checkpoint, chosen)
         found = reliance(scorer_from(flags, checkpoint), scored, chosen.seed or 0)
         report |= {"split": chosen.split, "scored_rows": len(scored), "reliance": found}
         if not flags.json:

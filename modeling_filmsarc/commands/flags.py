@@ -2,11 +2,15 @@
 
 import argparse
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from transformers import HfArgumentParser
 
+from ..data.arguments import DATASET_HELP
+from ..data.inputs import INPUT_SUFFIXES, STANDARD_INPUT
 from ..data.post import SPLITS
+from ..data.registry import NAMED
 from ..errors import InputError
 from ..inference.checkpoints import Checkpoint
 from ..inference.memory import keep_freed_memory
@@ -14,6 +18,7 @@ from ..inference.scorer import Scorer
 from ..inference.starter import NAME as STARTER
 
 T = TypeVar("T")
+_CHECKPOINT_FILES = ("config.json", "*.safetensors", "*_settings.json")
 
 
 class Parser(HfArgumentParser):
@@ -36,8 +41,11 @@ class Parser(HfArgumentParser):
         """Flags and positional arguments in any order."""
         return self.parse_intermixed_args(argv)
 
-    def add_checkpoint(self) -> None:
-        self.add_argument("checkpoint", nargs="?", default=STARTER, help="A folder or Hub id. By default, the starter.")
+    def add_checkpoint(self, default: str | None = STARTER) -> None:
+        self.add_argument("checkpoint", nargs="?", default=default, help="A folder or Hub id. By default, the starter.")
+
+    def add_datasets(self) -> None:
+        self.add_argument("--dataset", nargs="+", required=True, help=f"One or more of: {DATASET_HELP}")
 
     def add_post(self) -> None:
         self.add_argument("--text", help="One post's text.")
@@ -68,6 +76,18 @@ class Parser(HfArgumentParser):
 
     def add_examples(self) -> None:
         self.add_argument("--examples", metavar="TABLE", help="Up to 8 posts to show, with the columns text and image.")
+
+
+def is_input(name: str) -> bool:
+    """Where a name could be that of posts or of a checkpoint, which may also be damaged or unfinished."""
+    if (path := Path(name).expanduser()).is_dir():
+        return name != STARTER and not any(any(path.glob(one)) for one in _CHECKPOINT_FILES)
+    return name in (STANDARD_INPUT, *NAMED) or path.is_file() or path.suffix.lower() in INPUT_SUFFIXES
+
+
+def check_not_read(output: Path | None, *inputs: str) -> None:
+    if output and output.exists() and any(output.resolve().is_relative_to(Path(one).resolve()) for one in inputs):
+        raise InputError("--output must not be the table that is read, nor a file in the folder that is read.")
 
 
 def options_from(flags: argparse.Namespace, kind: type[T]) -> T:

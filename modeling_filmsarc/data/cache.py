@@ -1,6 +1,10 @@
 """The folder for downloads, inside that of `datasets`, so that HF_HOME and HF_DATASETS_CACHE move it too."""
 
+import atexit
 import hashlib
+import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 from .files import write_whole
@@ -10,6 +14,14 @@ def cache_folder(name: str) -> Path:
     import datasets  # which takes a second, so only on need
 
     return Path(datasets.config.HF_DATASETS_CACHE) / "filmsarc" / name
+
+
+@cache
+def scratch_folder() -> Path:
+    """For files that are needed until this process ends."""
+    folder = tempfile.mkdtemp(prefix="filmsarc-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def digest(content: bytes) -> str:

@@ -18,7 +18,7 @@ def usable(
     posts: list[Post], skip_bad_rows: bool, needs_picture: bool = False, needs_attributes: bool = False
 ) -> list[Post]:
     """The posts whose pictures open, and that have all that a model needs."""
-    check_pictures([post for post in posts if post.image or needs_picture])
+    check_pictures(posts, needs_picture)
     for post in posts:
         if needs_attributes and not post.attributes:
             post.problem = post.problem or "no attributes, which a model without pictures needs for co-attention"

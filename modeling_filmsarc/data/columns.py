@@ -1,40 +1,28 @@
 """From a table's columns and cells to posts."""
 
 import logging
-import os
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 from ..configuration_filmsarc import FilmSarcConfig
 from ..errors import InputError
-from ..fetching import is_url
-from ..text import attribute_words, check_text
-from .post import Post, Wanted
-from .sheets import Link
-from .tables import is_blank, plain
+from ..text import attribute_words, check_text, is_missing
+from .cells import is_blank, listed, plain
+from .fields import Field, root
+from .inputs import Opener
+from .labels import LabelReader
+from .picture_cells import pictures_in
+from .post import SPLIT_NAMES, Post, Wanted
+from .source import Source
 
 logger = logging.getLogger(__name__)
-
-_LABELS = {
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "notsarcastic", "nonsarcastic"), 0),
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "sarcastic"), 1),
-}
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_ITEM = re.compile(r""" '((?:[^'\\]|\\.)*+)' | "((?:[^"\\]|\\.)*+)" """, re.VERBOSE)
 
 
 @dataclass
 class TableOptions:
-    """How to read a table. Column names are matched without regard to case or spaces."""
+    """How to read a table. A column is a name, without regard to case or spaces, or a JMESPath such as user.bio."""
 
     text_column: str = field(default="text", metadata={"help": "The column of texts."})
     image_column: str = field(default="image", metadata={"help": "The column of image paths or URLs."})
@@ -42,6 +30,21 @@ class TableOptions:
     writing_column: str = field(default="writing", metadata={"help": "The optional column of what is written in them."})
     label_column: str = field(default="label", metadata={"help": "The column of labels."})
     encoding: str | None = field(default=None, metadata={"help": "A text file's encoding. Detected if not given."})
+    image_dir: str | None = field(default=None, metadata={"help": "Where pictures' paths start from."})
+    allow_missing_pictures: bool = field(
+        default=False, metadata={"help": "Go on with its text where a post's picture cannot be had, as in an export."}
+    )
+
+    def opener(self, reads_writing: bool) -> Opener:
+        """The names that mark a table's header. Memes need no column of texts, and Reddit's has another name."""
+        others = (self.image_column, self.writing_column, "file_name") if reads_writing else ()
+        return Opener([self.text_column, root(self.text_column), "selftext", *others], self.encoding)
+
+
+@dataclass
+class LabelOptions(TableOptions):
+    sarcastic_label: str | None = field(default=None, metadata={"help": "Other names for it, such as ironic,satire."})
+    sincere_label: str | None = field(default=None, metadata={"help": "The same for posts that are not sarcastic."})
 
 
 def required_roles(config: FilmSarcConfig) -> list[str]:
@@ -66,122 +69,65 @@ def optional_roles(wanted: Wanted) -> list[str]:
     return ["text", *(role for role, is_read in reads.items() if is_read is not False)]
 
 
-def header_names(options: TableOptions, reads_writing: bool) -> list[str]:
-    """One of these marks a table's header. Memes need no column of texts."""
-    return [options.text_column, *((options.image_column, options.writing_column) if reads_writing else ())]
-
-
 class PostReader:
     """Finds the columns that a job reads, then turns rows into posts. A faulty row gives a post with a `problem`."""
 
     def __init__(
-        self,
-        source: str,
-        folder: Path | None,
-        columns: Collection[str],
-        options: TableOptions,
-        required: Collection[str],
-        optional: Collection[str],
-        repeated: Iterable[str] = (),
-        label_names: Mapping[str, Sequence[str]] = {},
+        self, source: Source, options: TableOptions, required: Collection[str], optional: Collection[str]
     ) -> None:
-        """`folder` is where image paths start from; None for data from the Hub, which may not name local files.
-
-        `label_names` has, for each column that is a `ClassLabel`, the names that its numbers stand for.
-        """
-        self.source, self.folder = source, folder
-        self.columns: dict[str, str] = {}
-        unknown = set(map(plain, columns)) - {"id", "split", *map(plain, vars(options).values())}
+        self.source, self.may_lose_picture = source, source.is_export or options.allow_missing_pictures
+        self.folder = Path(options.image_dir).expanduser() if options.image_dir else source.folder
+        if options.image_dir and not Path(str(self.folder)).is_dir():
+            raise InputError(f"--image_dir {options.image_dir} is not a folder.")
+        self.fields: dict[str, Field] = {}
+        unknown = set(map(plain, source.columns)) - {"id", "split", "filename", *map(plain, vars(options).values())}
         for role in dict.fromkeys((*required, *optional)):
             wanted = getattr(options, f"{role}_column", role)
-            found = [name for name in columns if plain(name) == plain(wanted)]
-            if wanted in found and wanted != role:
-                found = [wanted]
-            if len(found) > 1 or set(found) & set(repeated):
-                raise InputError(f"{source} has more than one column called {wanted!r}. Rename all but one.")
+            if found := source.field(wanted, is_exact_enough=wanted != role):
+                self.fields[role] = found
             # Without a column of texts, any column that is not known may be that one under another name.
-            if not found and (role in required or wanted != role or (role == "text" and unknown)):
-                raise InputError(
-                    f"{source} has no column {wanted!r}. Its columns are {', '.join(map(repr, columns)) or 'none'}. "
-                    f"Name the right one with --{role}_column."
-                )
-            if found:
-                self.columns[role] = found[0]
-        self.labels = _LABELS | _numbered(label_names.get(self.columns.get("label", ""), ()), source)
+            elif role in required or wanted != role or (role == "text" and unknown):
+                raise source.lacks(wanted, f"--{role}_column")
+        own = (options.sincere_label, options.sarcastic_label) if isinstance(options, LabelOptions) else (None, None)
+        class_names = source.class_names(options.label_column) if "label" in self.fields else ()
+        self.labels = LabelReader(*own, class_names, source.name)
 
     def read(self, number: int, row: Mapping[str, Any]) -> Post:
-        cells = {role: row.get(name) for role, name in self.columns.items()}
-        post_id = str(number if is_blank(cells.get("id")) else cells["id"])
-        post = Post(post_id, f"{self.source}, row {number}")
+        post = Post(str(number), f"{self.source.name}, row {number}", split=self.source.split)
+        post.may_lose_picture = self.may_lose_picture
         try:
+            cells = {role: found(row) for role, found in self.fields.items()}
+            post.id = post.id if is_blank(cells.get("id")) else str(cells["id"])
             if "split" in cells:
-                post.split = _choice(SPLIT_NAMES, cells["split"], "split", "train, validation or test")
-            if "label" in cells:
-                post.label = _choice(self.labels, cells["label"], "label", "0/1, true/false, yes/no or a label's name")
+                post.split = _split(cells["split"])
+            post.label = self.labels.read(cells.get("label"))
             post.text = _text(cells.get("text"))
             post.writing = None if is_blank(cells.get("writing")) else _text(cells["writing"])
-            post.attributes = [] if is_blank(cells.get("attributes")) else attribute_words(_listed(cells["attributes"]))
-            post.image = self._image(cells.get("image"))
+            post.attributes = [] if is_blank(cells.get("attributes")) else attribute_words(listed(cells["attributes"]))
+            self._read_pictures(post, cells.get("image"))
+            if self.source.is_export and not (post.text.strip() or post.image or post.writing):
+                raise InputError("the export has neither a text nor a picture here")
         except InputError as error:
             post.problem = str(error)
         return post
 
-    def _image(self, cell: Any) -> str | bytes | None:
-        cell = _listed(cell.target if isinstance(cell, Link) else cell)
-        if isinstance(cell, list):
-            if len(cell) > 1:
-                raise InputError(f"the post has {len(cell)} pictures, and a model reads one")
-            cell = cell[0] if cell else None
-        if isinstance(cell, Mapping):
-            if cell and not cell.keys() & {"bytes", "path"}:
-                raise InputError(f"missing image: the cell has {', '.join(cell)[:200]}, and no path, URL or bytes")
-            cell = cell.get("bytes") or cell.get("path")
-        if isinstance(cell, bytes):
-            return cell
-        if is_blank(cell):
-            return None
-        name = str(cell).strip()
-        if is_url(name):
-            return name
-        if self.folder is None:
-            raise InputError(f"missing image: {name} is neither embedded nor a URL")
-        if name.lower().startswith("file:"):
-            name = url2pathname(urlparse(name).path)
-        # A path written on Windows works on any system.
-        return os.path.join(self.folder, os.path.expanduser(name.replace("\\", "/").replace("\0", "")))
+    def _read_pictures(self, post: Post, cell: Any) -> None:
+        try:
+            if pictures := pictures_in(cell, self.folder):
+                post.image, post.more_images = pictures[0], pictures[1:]
+        except InputError as error:
+            post.lose_picture(str(error))
 
 
-def _listed(cell: Any) -> Any:
-    """The strings of a list that pandas, NumPy or JSON has written into one cell. Any other cell stays as it is."""
-    if not (isinstance(cell, str) and cell[:1] == "[" and re.fullmatch(r"\[[\s,]*\]\s*", _ITEM.sub("", cell))):
-        return cell
-    return [re.sub(r"\\([\\'\"/])", r"\1", single or double) for single, double in _ITEM.findall(cell)]
-
-
-def _numbered(names: Sequence[str], source: str) -> dict[str, int]:
-    """What a `ClassLabel`'s numbers mean. Its names decide, in whichever order they stand."""
-    if not names:
-        return {}
-    known = {number: _LABELS[plain(name)] for number, name in enumerate(names) if plain(name) in _LABELS}
-    if len(names) != 2 or len(set(known.values())) < len(known):
-        raise InputError(f"The labels of {source} are {', '.join(names)}, and must be two: sarcastic and not.")
-    if not known:
-        logger.warning("Taking the label %r of %s for sarcastic, and %r for not.", names[1], source, names[0])
-    is_reversed = any(number != label for number, label in known.items())
-    return {"0": 1, "1": 0} if is_reversed else {}
-
-
-def _choice(choices: Mapping[str, Any], cell: Any, what: str, expected: str) -> Any:
+def _split(cell: Any) -> str:
     if is_blank(cell):
-        raise InputError(f"the {what} is blank")
-    if plain(cell) not in choices or str(cell).strip().startswith("-"):
-        raise InputError(f"the {what} {str(cell)[:40]!r} is not {expected}")
-    return choices[plain(cell)]
+        raise InputError("the split is blank")
+    if plain(cell) not in SPLIT_NAMES:
+        raise InputError(f"the split {str(cell)[:40]!r} is not train, validation or test")
+    return SPLIT_NAMES[plain(cell)]
 
 
 def _text(cell: Any) -> str:
-    if isinstance(cell, int | float):
-        cell = str(cell) if cell == cell else None
-    text = "" if cell is None else cell
+    text = "" if is_missing(cell) else str(cell) if isinstance(cell, int | float) else cell
     check_text(text)
     return text.encode(errors="replace").decode()  # JSON can hold half of an emoji, and Arrow cannot

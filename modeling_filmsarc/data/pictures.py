@@ -1,56 +1,99 @@
 """Getting posts' pictures ready: URLs are fetched once, in parallel, and every picture is tried."""
 
+import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from itertools import islice
 from os import cpu_count
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from tqdm.auto import tqdm
 
 from ..errors import InputError
-from ..fetching import fetch, is_url
+from ..fetching import download, is_url
 from ..images import open_image
-from .cache import cache_folder, digest
-from .files import write_whole
+from .cache import digest, scratch_folder
+from .collage import MAX_PICTURES, collage
+from .picture_cache import PictureCache
 from .post import Post
 
-FETCH_THREADS = 16
+logger = logging.getLogger(__name__)
+
+FETCH_THREADS, DECODE_THREADS = 16, min(8, cpu_count() or 1)
+MAX_FAILURES = 2_000  # that are remembered from earlier calls
 
 
 class Fetcher:
-    """Replaces URLs by files in the cache. A URL that has failed is not tried again by the same fetcher."""
+    """Gives each post one picture that is on this machine. What has lately failed is not tried again."""
 
     def __init__(self) -> None:
-        self.failures: dict[str, str] = {}
+        self.failures: dict[str | bytes, str] = {}
 
-    def localize(self, posts: Iterable[Post], progress: bool = False) -> None:
-        remote = [(post, str(post.image)) for post in posts if not post.problem and is_url(post.image)]
-        new = {url for _, url in remote if url not in self.failures and not self._path(url).exists()}
-        self.failures |= _failures(self._download, new, FETCH_THREADS, "Fetching pictures" if progress else None)
-        for post, url in remote:
-            post.problem = self.failures.get(url)
-            post.image = None if post.problem else str(self._path(url))
+    @cached_property
+    def cache(self) -> PictureCache:
+        return PictureCache()
 
-    def _path(self, url: str) -> Path:
-        return cache_folder("fetched") / digest(url.encode(errors="replace"))
+    def localize(self, posts: Iterable[Post], folder: Path, progress: bool = False) -> None:
+        """The files that it makes lie in `folder`."""
+        posts = [
+            post
+            for post in posts
+            if not post.problem and (is_url(post.image) or post.more_images or (post.image and post.may_lose_picture))
+        ]
+        self.failures = dict(islice(self.failures.items(), max(0, len(self.failures) - MAX_FAILURES), None))
+        new = {picture for post in posts for picture in post.pictures[:MAX_PICTURES]} - self.failures.keys()
+        urls, title = set(filter(is_url, new)), "Fetching pictures" if progress else None
+        self.failures |= _failures(partial(self._download, folder), urls, FETCH_THREADS, title)
+        self.failures |= _failures(open_image, new - urls, DECODE_THREADS, None)
+        if urls:
+            self.cache.trim()
+        for post in posts:
+            self._settle(post, folder)
 
-    def _download(self, url: str) -> None:
-        content = fetch(url)
-        try:
-            open_image(content)  # an error page must not stay in the cache
-        except InputError as error:
-            raise InputError(str(error).replace("the picture", url, 1)) from None
-        write_whole(self._path(url), content)
+    def _download(self, folder: Path, url: str) -> None:
+        if (content := self.cache.get(url)) is None:
+            content, may_be_stored = download(url)
+            try:
+                open_image(content)  # an error page must not stay in the cache
+            except InputError as error:
+                raise InputError(str(error).replace("the picture", url, 1)) from None
+            if may_be_stored:
+                self.cache.put(url, content)
+        _copy_of(url, folder).write_bytes(content)
+
+    def _settle(self, post: Post, folder: Path) -> None:
+        given = post.pictures
+        if len(given) > MAX_PICTURES:
+            post.notes.append(f"only the first {MAX_PICTURES} of its {len(given)} pictures were read")
+        given = given[:MAX_PICTURES]
+        found = [str(_copy_of(str(one), folder)) if is_url(one) else one for one in given if one not in self.failures]
+        if len(found) > 1:
+            content = collage(found)
+            (path := folder / digest(content)).write_bytes(content)
+            found = [str(path)]
+        post.image, post.more_images = found[0] if found else None, []
+        for picture in given:
+            if picture in self.failures:
+                post.lose_picture(self.failures[picture])
 
 
-def check_pictures(posts: list[Post]) -> None:
+def check_pictures(posts: list[Post], needs_picture: bool = False) -> None:
     """Decode every picture, since a file that is cut short looks fine until then, and note what fails."""
-    Fetcher().localize(posts, progress=True)
-    images = dict.fromkeys(post.image for post in posts if not post.problem)
-    failures = _failures(open_image, images, min(8, cpu_count() or 1), "Checking pictures")
+    Fetcher().localize(posts, Path(mkdtemp(dir=scratch_folder())), progress=True)
+    images = dict.fromkeys(post.image for post in posts if not post.problem and (post.image or needs_picture))
+    failures = _failures(open_image, images, DECODE_THREADS, "Checking pictures")
     for post in posts:
         post.problem = post.problem or failures.get(post.image)
+    if noted := [post for post in posts if post.notes and not post.problem]:
+        first = noted[0]
+        logger.warning("%s posts go on without a picture of theirs. %s: %s", len(noted), first.where, first.notes[0])
+
+
+def _copy_of(url: str, folder: Path) -> Path:
+    return folder / digest(url.encode(errors="replace"))
 
 
 def _failures(job: Callable[[Any], Any], items: Iterable[Any], threads: int, title: str | None) -> dict[Any, str]:

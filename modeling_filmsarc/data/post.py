@@ -6,6 +6,11 @@ from typing import Self
 from ..configuration_filmsarc import Reader
 
 SPLITS = ("train", "validation", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass
@@ -21,6 +26,20 @@ class Post:
     problem: str | None = None  # why the post cannot be used
     writing: str | None = None  # None leaves it to be read from the picture
     dataset: str = ""
+    more_images: list[str | bytes] = field(default_factory=list)  # until they and `image` are made into one
+    may_lose_picture: bool = False
+    notes: list[str] = field(default_factory=list)  # what of it the model does not get
+
+    @property
+    def pictures(self) -> list[str | bytes]:
+        return [self.image, *self.more_images] if self.image else []
+
+    def lose_picture(self, reason: str) -> None:
+        """A post that may, and that has something else to read, goes on without it."""
+        if self.may_lose_picture and (self.text.strip() or self.image or self.writing):
+            self.notes.append(reason)
+        else:
+            self.problem = self.problem or reason
 
 
 @dataclass(frozen=True)

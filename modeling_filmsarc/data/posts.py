@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Collection
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, List, Value
 
@@ -16,6 +17,9 @@ from .post import SPLITS, Post, Wanted
 from .registry import NAMED
 from .splits import fill_splits, subset
 from .user_data import local_path, user_posts
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +34,7 @@ _WHERE_GIVEN = {"box": List(Value("int32"), length=4), "writing": Value("string"
 
 
 def load_posts(
-    dataset: str | Path = "demo",
+    dataset: "str | Path | DataFrame | Dataset | DatasetDict" = "demo",
     *,
     data_dir: str | Path | None = None,
     photos: bool = True,
@@ -44,8 +48,8 @@ def load_posts(
     """Load posts as the splits `train`, `validation` and `test`, with id, text, image, attributes and label.
 
     Args:
-        dataset: "demo" (synthetic), "mmsd", "mmsd2", "tweeteval", "isarcasm", a table, a folder of tables named by
-            split, or a Hub id.
+        dataset: "demo" (synthetic), "mmsd", "mmsd2", "tweeteval", "isarcasm", the path of a table, an export or a
+            folder, a Hub id, a DataFrame, a Dataset or a DatasetDict.
         data_dir: A local copy of a named dataset. Without it, that is downloaded.
         photos: False neither fetches nor checks pictures, and leaves `image` empty.
         writing: True adds the benchmark's `writing` column. A table's own is kept unless this is False.
@@ -54,11 +58,16 @@ def load_posts(
         max_eval_samples: The same for each of the other two.
         skip_bad_rows: Leave out the rows that cannot be used, instead of raising an error that names them.
         table_options: `text_column`, `image_column`, `attributes_column`, `writing_column`, `label_column`,
-            `encoding` and `dataset_config`.
+            `sarcastic_label`, `sincere_label`, `image_dir`, `allow_missing_pictures`, `encoding` and `dataset_config`.
     """
     options = DataOptions(data_dir=str(data_dir) if data_dir else None, **table_options)
-    check_options([str(dataset)], options)
-    posts = read_posts(str(dataset), options, Wanted(photos, writing=writing))
+    if isinstance(dataset, str | PathLike):
+        check_options([str(dataset)], options)
+        posts = read_posts(str(dataset), options, Wanted(photos, writing=writing))
+    elif data_dir or options.dataset_config:
+        raise InputError("`data_dir` and `dataset_config` are for a dataset that is given by its name.")
+    else:
+        posts = user_posts(dataset, options, Wanted(photos, writing=writing))
     fill_splits(posts, seed)
     posts = sample_splits(posts, max_train_samples, max_eval_samples, seed)
     return by_split(usable(posts, skip_bad_rows))
@@ -69,6 +78,9 @@ def check_options(datasets: Collection[str], options: DataOptions) -> None:
     on_hub = [name for name in datasets if name not in NAMED and local_path(name) is None]
     if options.data_dir and not (NAMED.keys() - {"demo"}) & set(datasets):
         raise InputError(f"--data_dir is for --dataset {', '.join(list(NAMED)[1:])}, not for {', '.join(datasets)}.")
+    for name in ("image_dir", "allow_missing_pictures", "sarcastic_label", "sincere_label"):
+        if getattr(options, name) and NAMED.keys() >= set(datasets):
+            raise InputError(f"--{name} is for your own data, not for {', '.join(datasets)}.")
     if options.dataset_config and not on_hub:
         raise InputError(f"--dataset_config is for a dataset on the Hub, not for {', '.join(datasets)}.")
 

@@ -15,6 +15,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.utils import get_column_letter
 
 from ..errors import InputError
 from .files import whole_file
@@ -88,6 +89,11 @@ def _escaped(cell: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
+def unescaped(cell: Any) -> Any:
+    """A cell of a CSV file of ours, without the mark that kept it from being a formula."""
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+
+
 def _csv(file: TextIO, schema: pa.Schema, convert: Callable[[Any], str], **dialect: Any) -> Write:
     writer = csv.writer(file, **dialect)
 
@@ -149,8 +155,15 @@ def _xlsx(path: Path, schema: pa.Schema) -> Iterator[Write]:
     with path.open("wb") as file:
         book = openpyxl.Workbook(write_only=True)  # keeps its rows on disk
         sheet = book.create_sheet("predictions")
+        sheet.freeze_panes = "A2"
+        for number, name in enumerate(schema.names, 1):
+            sheet.column_dimensions[get_column_letter(number)].width = 90 if name == "text" else 14
         write([schema.names])
-        yield write
+        try:
+            yield write
+        except BaseException:
+            sheet.close()  # or it would complain when Python collects it
+            raise
         book.save(file)
 
 

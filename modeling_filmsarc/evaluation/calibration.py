@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve
 
+from ..errors import InputError
+
 BINS = 10
 TEMPERATURES = np.geomspace(0.05, 50, 1201)
 SHIFTS = np.linspace(-5, 5, 1001)
@@ -38,6 +40,22 @@ def best_threshold(probabilities: np.ndarray, labels: np.ndarray) -> float:
     below = np.append(0, values[:-1])
     cuts = np.where((below < 0.5) & (values >= 0.5), 0.5, (values + below) / 2)[f1 >= f1.max() - 1e-12]
     return float(cuts[np.abs(cuts - 0.5).argmin()])
+
+
+def threshold_for(metric: str, wanted: float, probabilities: ArrayLike, labels: ArrayLike) -> float:
+    """The cut that reaches this "precision" with the best recall, or this "recall" with the best precision."""
+    if not np.any(labels):
+        raise InputError(f"None of these posts is sarcastic, so no threshold has a {metric}.")
+    precision, recall, values = precision_recall_curve(labels, probabilities)
+    own, other = (precision[:-1], recall[:-1]) if metric == "precision" else (recall[:-1], precision[:-1])
+    if own.max() < wanted:
+        raise InputError(f"No threshold gives a {metric} of {wanted} on these posts. The most is {own.max():.3f}.")
+    best = np.lexsort((own, np.where(own >= wanted, other, -1)))[-1]
+    low, high = values[best - 1] if best else 0, values[best]
+    # Halfway between two posts, in as few digits as stay between them.
+    return next(
+        (cut for digits in range(2, 16) if low < (cut := round(float(low + high) / 2, digits)) < high), float(high)
+    )
 
 
 def reliability(probabilities: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

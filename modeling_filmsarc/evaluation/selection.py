@@ -1,7 +1,7 @@
 """Which of a dataset's posts a checkpoint is measured on."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..configuration_filmsarc import LABELS
 from ..data.cache import file_digest
@@ -28,7 +28,22 @@ class Selection:
     trained_on_rows: int = field(default=0, init=False)  # that it met, whether they were then scored or left out
 
 
-def select_posts(posts: list[Post], dataset: str, checkpoint: Checkpoint, chosen: Selection) -> list[Post]:
+def select_posts(posts: list[Post], checkpoint: Checkpoint, chosen: Selection) -> list[Post]:
+    """Each dataset is split and sampled by itself, as in training."""
+    each = {name: replace(chosen) for name in dict.fromkeys(post.dataset for post in posts)}
+    selected = []
+    for name, own in each.items():
+        selected += _select([post for post in posts if post.dataset == name], name, checkpoint, own)
+        chosen.seed, chosen.trained_on_rows = own.seed, chosen.trained_on_rows + own.trained_on_rows
+    chosen.split = " and ".join(dict.fromkeys(str(own.split) for own in each.values()))
+    if len({post.label for post in selected}) < len(LABELS):
+        logger.warning("These posts have only one label (%s), so the metrics say little.", label_counts(selected))
+    elif caution := too_few(chosen.split, labels_of(selected)):
+        logger.warning("Warning: %s", caution)
+    return selected
+
+
+def _select(posts: list[Post], dataset: str, checkpoint: Checkpoint, chosen: Selection) -> list[Post]:
     """A table without splits is scored whole, less the posts that the checkpoint has learnt from."""
     trained, config = checkpoint.record(SETTINGS_FILE), checkpoint.config
     seed = chosen.seed = trained.get("data_seed", 42) if chosen.seed is None else chosen.seed
@@ -54,8 +69,4 @@ def select_posts(posts: list[Post], dataset: str, checkpoint: Checkpoint, chosen
         posts, chosen.split = new, "test"
     elif chosen.trained_on_rows:
         logger.warning("%s, and are scored with the rest. They flatter it.", met)
-    if len({post.label for post in posts}) < len(LABELS):
-        logger.warning("These posts have only one label (%s), so the metrics say little.", label_counts(posts))
-    elif caution := too_few(chosen.split, labels_of(posts)):
-        logger.warning("Warning: %s", caution)
     return posts

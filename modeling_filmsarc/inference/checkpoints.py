@@ -1,13 +1,16 @@
 """Opening a checkpoint with the installed code. Nothing that is inside a checkpoint is run or unpickled."""
 
+import json
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
@@ -29,6 +32,7 @@ logger = logging.getLogger(__name__)
 ONNX_FILE = "model.onnx"
 SETTINGS_FILE = "training_settings.json"
 RESULTS_FILE = "test_results.json"
+PREDICTIONS_FILE = "test_predictions.jsonl"
 
 
 def load_detector(
@@ -72,6 +76,14 @@ class Checkpoint:
     def record(self, file: str) -> dict[str, Any]:
         """What its training run wrote into this file. A model that was saved from Python has none."""
         return read_json(self.folder / file) if (self.folder / file).is_file() else {}
+
+    def held_out(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each dataset, the probabilities and the labels of the posts on which its run reported."""
+        path, rows = self.folder / PREDICTIONS_FILE, defaultdict(list)
+        with self._opening():
+            for row in map(json.loads, path.read_bytes().splitlines() if path.is_file() else ()):
+                rows[row.get("dataset")].append((float(row.get("probability")), int(row.get("label"))))
+        return [(both[:, 0], both[:, 1]) for both in map(np.array, rows.values())]
 
     @cached_property
     def seen_posts(self) -> SeenPosts:

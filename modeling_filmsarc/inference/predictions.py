@@ -1,18 +1,20 @@
-"""Scoring a table of any size into another table, which keeps its rows and columns."""
+"""Scoring tables of any size into another table, which keeps their rows and columns."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from tqdm.auto import tqdm
 
 from ..configuration_filmsarc import LABELS, FilmSarcConfig
-from ..data.columns import PostReader, TableOptions, check_one_post, header_names, optional_roles, required_roles
-from ..data.post import Wanted
-from ..data.tables import Row, Table, unused_name
+from ..data.columns import PostReader, TableOptions, check_one_post, optional_roles, required_roles
+from ..data.post import Post, Wanted
+from ..data.source import Source
+from ..data.tables import unused_name
 from ..data.writers import open_writer
 from ..errors import InputError
 from ..modeling_filmsarc import NEEDS_ATTRIBUTES
@@ -20,64 +22,108 @@ from .scorer import Scorer
 
 logger = logging.getLogger(__name__)
 
-RESULT_COLUMNS = {"prediction": pa.string(), "probability": pa.float64(), "error": pa.string()}
+RESULT_COLUMNS = dict.fromkeys(("prediction", "probability", "error", "note", "model"), pa.string())
+RESULT_COLUMNS["probability"] = pa.float64()
 _REMARKS = {
     "blank": "have a blank text, and were scored so",
     "unpictured": "have no picture, and were scored without",
+    "noted": "were scored without a part of theirs. Their note cells say why",
     "failed": "could not be scored. Their error cells say why",
 }
 
 
 @dataclass
 class PostRows:
-    rows: Iterable[Row]  # which can be gone through more than once
-    count: int
-    schema: pa.Schema
-    reader: PostReader
+    """The rows of one or more sources, under the columns of them all."""
+
+    readers: list[PostReader]
     is_table: bool = True
 
+    def __post_init__(self) -> None:
+        sources = [reader.source for reader in self.readers]
+        self.count = sum(source.count for source in sources)
+        self.columns = list(dict.fromkeys(name for source in sources for name in source.columns))
+        known = [source.schema or pa.schema([]) for source in sources]
+        types = [{schema.field(n).type if n in schema.names else None for schema in known} for n in self.columns]
+        fields = [
+            (name, len(kinds) == 1 and kinds.pop() or pa.string())
+            for name, kinds in zip(self.columns, types, strict=True)
+        ]
+        fields += [(unused_name("file", self.columns), pa.string())] if len(sources) > 1 else []
+        # The metadata may hold the names of the labels.
+        self.schema = pa.schema(fields, known[0].metadata if all(one == known[0] for one in known) else None)
 
-def table_of_posts(path: Path, options: TableOptions, config: FilmSarcConfig) -> PostRows:
-    table = Table(path, header_names(options, config.reads_writing), options.encoding)
-    schema = table.schema or pa.schema(dict.fromkeys(table.columns, pa.string()))
-    # A table without columns is an empty JSON file, with nothing to score.
-    required = [role for role in required_roles(config) if role != "attributes" and table.columns]
-    optional = optional_roles(Wanted.by(config))
-    reader = PostReader(str(path), path.parent, table.columns, options, required, optional, table.repeated)
-    if table.columns and config.needs_attributes and "attributes" not in reader.columns:
-        raise InputError(f"{NEEDS_ATTRIBUTES} {path} has no such column: add one, or name it with --attributes_column.")
-    if table.columns and config.reads_pictures and "image" not in reader.columns:
-        logger.warning("%s has no column of pictures. If it has another name, pass --image_column.", path)
-    return PostRows(table, table.count, schema, reader)
+    def __iter__(self) -> Iterator[tuple[list[Any], Post]]:
+        for reader in self.readers:
+            file = [reader.source.name] if len(self.readers) > 1 else []
+            for number, row in reader.source.rows():
+                yield [*map(row.get, self.columns), *file], reader.read(number, row)
 
 
-def one_post(post: dict[str, str], config: FilmSarcConfig) -> PostRows:
+def rows_of_posts(inputs: Sequence[str], options: TableOptions, config: FilmSarcConfig) -> PostRows:
+    opener = options.opener(config.reads_writing)
+    return PostRows([_reader(source, options, config) for given in inputs for source in opener.open(given)])
+
+
+def _reader(source: Source, options: TableOptions, config: FilmSarcConfig) -> PostReader:
+    if not source.columns:  # an empty JSON file, with nothing to score
+        return PostReader(source, options, [], [])
+    required = [role for role in required_roles(config) if role != "attributes"]
+    reader = PostReader(source, options, required, optional_roles(Wanted.by(config)))
+    if config.needs_attributes and "attributes" not in reader.fields:
+        raise InputError(
+            f"{NEEDS_ATTRIBUTES} {source.name} has no such column: add one, or name it with --attributes_column."
+        )
+    if config.reads_pictures and "image" not in reader.fields:
+        logger.warning("%s has no column of pictures. If it has another name, pass --image_column.", source.name)
+    return reader
+
+
+def one_post(post: dict[str, str], options: TableOptions, config: FilmSarcConfig) -> PostRows:
     check_one_post(post, config)
-    reader = PostReader("the post", Path(), post, TableOptions(), [], optional_roles(Wanted.by(config)))
-    return PostRows([(1, post)], 1, pa.schema(dict.fromkeys(post, pa.string())), reader, is_table=False)
+    options = TableOptions(image_dir=options.image_dir, allow_missing_pictures=options.allow_missing_pictures)
+    reader = PostReader(Source.of_records("the post", [post]), options, [], optional_roles(Wanted.by(config)))
+    return PostRows([reader], is_table=False)
 
 
-def write_predictions(scorer: Scorer, source: PostRows, output: Path | None, threshold: float) -> int:
+def write_predictions(scorer: Scorer, rows: PostRows, output: Path | None, threshold: float) -> int:
     """Without `output`, CSV goes to standard output. Returns how many rows could not be scored."""
-    config, columns, counts = scorer.config, source.schema.names, Counter[str]()
+    config, counts = scorer.config, Counter[str]()
     with (
-        open_writer(output, _output_schema(source.schema)) as write,
-        tqdm(total=source.count, desc="Scoring", unit=" posts", disable=not source.is_table) as progress,
+        open_writer(output, _output_schema(rows.schema)) as write,
+        tqdm(total=rows.count, desc="Scoring", unit=" posts", disable=not rows.is_table) as progress,
     ):
-        for chunk in scorer.chunks(source.rows):
-            posts = [source.reader.read(number, row) for number, row in chunk]
-            scored = zip(chunk, scorer.score(posts), posts, strict=True)
-            write([[*map(row.get, columns), *_verdict(p, threshold), post.problem] for (_, row), p, post in scored])
-            for post in posts:
-                is_meme = config.reads_writing and (post.image or post.writing)
-                counts["failed"] += bool(post.problem)
-                counts["blank"] += not (post.problem or post.text.strip() or is_meme)
-                counts["unpictured"] += source.is_table and config.reads_pictures and not (post.problem or post.image)
+        for chunk in scorer.chunks(rows):
+            scored = list(zip(chunk, scorer.score([post for _, post in chunk]), strict=True))
+            write([[*cells, *results(post, p, threshold), scorer.name] for (cells, post), p in scored])
+            for (_, post), probability in scored:
+                counts["failed"] += probability is None
+                if probability is not None:
+                    counts["sarcastic"] += probability >= threshold
+                    counts["noted"] += bool(post.notes)
+                    counts["blank"] += not (post.text.strip() or config.reads_writing and (post.image or post.writing))
+                    counts["unpictured"] += rows.is_table and config.reads_pictures and not post.image
             progress.update(len(chunk))
+    _summarise(counts, rows, output)
+    return counts["failed"]
+
+
+def results(post: Post, probability: float | None, threshold: float) -> tuple[Any, ...]:
+    """The cells of `RESULT_COLUMNS`, but for the model's name."""
+    verdict = (None, None) if probability is None else (LABELS[probability >= threshold], round(probability, 6))
+    return *verdict, post.problem, "; ".join(post.notes) or None
+
+
+def _summarise(counts: Counter[str], rows: PostRows, output: Path | None) -> None:
     for kind, remark in _REMARKS.items():
         if counts[kind]:
-            logger.warning("%s of %s posts %s.", f"{counts[kind]:,}", f"{source.count:,}", remark)
-    return counts["failed"]
+            logger.warning("%s of %s posts %s.", f"{counts[kind]:,}", f"{rows.count:,}", remark)
+    if rows.is_table and (scored := rows.count - counts["failed"]):
+        logger.info(
+            "Scored %s posts, and called %s of them sarcastic (%s). That counts the model's mistakes too: "
+            "`filmsarc report %s` estimates the true share.",
+            *(f"{scored:,}", f"{counts['sarcastic']:,}", f"{counts['sarcastic'] / scored:.0%}", output or "FILE"),
+        )
 
 
 def _output_schema(schema: pa.Schema) -> pa.Schema:
@@ -85,10 +131,4 @@ def _output_schema(schema: pa.Schema) -> pa.Schema:
         if (free := unused_name(name, schema.names)) != name:
             logger.warning("The table has a column %r already, so the new one is %r.", name, free)
         schema = schema.append(pa.field(free, kind))
-    return schema  # with its metadata, which may hold the names of the labels
-
-
-def _verdict(probability: float | None, threshold: float) -> tuple[str | None, float | None]:
-    if probability is None:
-        return None, None
-    return LABELS[probability >= threshold], round(probability, 6)
+    return schema

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import torch
@@ -31,6 +33,7 @@ class Scorer:
         self, checkpoint: Checkpoint, device: str | None = None, batch_size: int = 32, bf16: bool = False
     ) -> None:
         self.config, self.batch_size, self.fetcher = checkpoint.config, batch_size, Fetcher()
+        self.name = checkpoint.name
         self.model: FilmSarcModel | OnnxModel
         checkpoint.repeat_cautions()
         if checkpoint.is_onnx:
@@ -55,8 +58,12 @@ class Scorer:
 
     def score(self, posts: list[Post]) -> list[float | None]:
         """Each post's probability of sarcasm. One that cannot be scored gets None, and its `problem` says why."""
-        if self.config.reads_pictures:
-            self.fetcher.localize(posts)
+        with TemporaryDirectory(prefix="filmsarc-") as folder:
+            if self.config.reads_pictures:
+                self.fetcher.localize(posts, Path(folder))
+            return self._score(posts)
+
+    def _score(self, posts: list[Post]) -> list[float | None]:
         for post in posts:
             if self.config.needs_attributes and not post.attributes:
                 post.problem = post.problem or NEEDS_ATTRIBUTES
@@ -69,6 +76,9 @@ class Scorer:
                     logits = self.model(**{name: one.to(self.device) for name, one in inputs.items()})[0]
                 probabilities = logits.softmax(dim=1)[:, 1].tolist()
                 scores |= zip((index for index in batch if not posts[index].problem), probabilities, strict=True)
+        for post in (posts[index] for index in scores):
+            if self.processor.cuts(post.text):
+                post.notes.append(f"only the first {self.processor.max_tokens} tokens of the text were read")
         return [scores.get(index) for index in range(len(posts))]
 
     def score_all(self, posts: list[Post], title: str = "Scoring") -> list[float]:

@@ -10,6 +10,7 @@ from ..data.columns import PostReader, TableOptions, optional_roles, required_ro
 from ..data.demo import showcase_posts
 from ..data.pictures import check_pictures
 from ..data.post import Post, Wanted
+from ..data.source import Source
 from ..data.tables import Table
 from ..errors import InputError
 from ..images import open_image
@@ -42,9 +43,9 @@ def _from_table(path: Path, config: FilmSarcConfig) -> list[Post]:
     if not 1 <= table.count <= MAX_EXAMPLES:
         raise InputError(f"--examples takes 1 to {MAX_EXAMPLES} posts, and {path} has {table.count:,}.")
     roles = ["text", *required_roles(config)], optional_roles(Wanted.by(config))
-    reader = PostReader(str(path), path.parent, table.columns, TableOptions(), *roles, table.repeated)
+    reader = PostReader(Source.of_table(table, path.parent), TableOptions(), *roles)
     posts = [reader.read(number, row) for number, row in table]
-    check_pictures([post for post in posts if post.image or config.needs_picture])
+    check_pictures(posts, config.needs_picture)
     for post in posts:
         if post.problem or (config.needs_attributes and not post.attributes):
             raise InputError(f"{post.where}: {post.problem or 'this checkpoint needs attributes'}")

@@ -12,8 +12,7 @@ from ..data.files import read_json, write_whole
 from ..data.writers import open_writer
 from ..evaluation.figures import BLUE, GREY, ORANGE, save_figure
 from ..evaluation.markdown import literal, table
-from ..inference.checkpoints import RESULTS_FILE
-from ..training.run_folder import PREDICTIONS_FILE
+from ..inference.checkpoints import PREDICTIONS_FILE, RESULTS_FILE
 from .grid import Row
 
 TIMING_FILE = "timing.json"

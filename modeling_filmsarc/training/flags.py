@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import yaml
 from transformers import HfArgumentParser, TrainingArguments
 
+from ..data.exports import recognise
 from ..errors import InputError
 from .arguments import OUR_ARGUMENTS
 
@@ -47,11 +48,11 @@ def given_flags(argv: list[str]) -> dict[str, Any]:
 
 
 def _holds_flags(path: Path) -> bool:
-    """A JSON file of flags is one object, and a table is a list or has an object on each line."""
+    """A JSON file of flags is one object, and a table is a list, an object on each line, or a platform's page."""
     if path.suffix.lower() != ".json" or not path.is_file():
         return path.suffix.lower() in (".yaml", ".yml")
     try:
-        return isinstance(json.loads(path.read_bytes()), dict)
+        return isinstance(values := json.loads(path.read_bytes()), dict) and not recognise([values])
     except ValueError:
         return False
 

@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..evaluation.cautions import at_chance, too_few
 from ..evaluation.leaks import labels_of
 from ..evaluation.metrics import NAMES, measure
-from ..inference.checkpoints import RESULTS_FILE, Checkpoint
+from ..inference.checkpoints import PREDICTIONS_FILE, RESULTS_FILE, Checkpoint
 from ..inference.seen_posts import SEEN_FILE, SeenPosts
 from ..modeling_filmsarc import FilmSarcModel
 from ..processing_filmsarc import FilmSarcProcessor
@@ -88,8 +88,11 @@ def _save(folder: Path, trainer: FilmSarcTrainer, outcome: Outcome, start: Check
         seen = start.seen_posts if start else SeenPosts()
         seen.add(used, trainer.model.config)
         write_json(folder / SEEN_FILE, seen.to_record())
-    rows = ({"id": post.id, "label": post.label, "probability": score} for post, score in outcome.scored)
-    (folder / run_folder.PREDICTIONS_FILE).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    rows = (
+        {"id": post.id, "label": post.label, "probability": score, "dataset": post.dataset}
+        for post, score in outcome.scored
+    )
+    (folder / PREDICTIONS_FILE).write_text("".join(json.dumps(row) + "\n" for row in rows))
     write_json(folder / RESULTS_FILE, outcome.results)
 
 

@@ -15,12 +15,11 @@ from pathlib import Path
 from ..data.files import read_json, whole_folder, write_json
 from ..data.post import Post
 from ..errors import InputError
-from ..inference.checkpoints import RESULTS_FILE, SETTINGS_FILE
+from ..inference.checkpoints import PREDICTIONS_FILE, RESULTS_FILE, SETTINGS_FILE
 from ..inference.seen_posts import SEEN_FILE
 from .arguments import Settings
 from .run_record import PENDING_FILE, changed_settings, latest_settings, posts_digest, recorded
 
-PREDICTIONS_FILE = "test_predictions.jsonl"
 _FINISHED = ".finished"  # holds a whole result for the moment in which its files are moved into place
 _CORE_FILES = [path.name for path in Path(__file__).parents[1].glob("[!_]*.py")]
 _RESULT_FILES = (

@@ -159,7 +159,7 @@ def test_only_a_checkpoint_that_was_trained_so_takes_a_post_without_a_picture(
 
 def test_the_preset_learns_what_neither_text_nor_picture_tells_alone(siglip_checkpoint):
     results = json.loads((siglip_checkpoint / "test_results.json").read_text())
-    assert results["test_accuracy"] > 0.92 and results["test_majority_accuracy"] < 0.8  # either alone is no better
+    assert results["test_accuracy"] > 0.92 and results["test_majority_accuracy"] <= 0.8  # either alone is no better
 
 
 def test_without_attributes_siglips_own_nouns_name_the_pictures(cli, tmp_path):

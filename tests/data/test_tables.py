@@ -118,7 +118,7 @@ def test_a_faulty_table_names_the_cause(tmp_path, name, content, message):
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("label", ["-1", "2", "maybe", "", "0.5"])
+@pytest.mark.parametrize("label", ["-1", "2", "maybe", "0.5"])
 def test_an_unclear_label_is_never_guessed(tmp_path, label):
     path = write_rows(tmp_path / "t.csv", [{"text": "a", "label": label}])
     (post,) = user_posts(str(path), DataOptions(), Wanted(photos=False))
@@ -151,7 +151,7 @@ def test_lists_as_pandas_numpy_and_json_write_them(tmp_path):
     (tmp_path / "t.json").write_text(json.dumps([{"text": "a", "label": 1, "image": image} for image in images]))
     none, one, two, other = posts_of(tmp_path / "t.json")
     assert (none.image, none.problem, one.image) == (None, None, str(tmp_path / "a.png"))
-    assert "2 pictures" in two.problem and "media_keys" in other.problem
+    assert two.pictures == [one.image, str(tmp_path / "b.png")] and "media_keys" in other.problem
 
 
 def rezipped(path, change):

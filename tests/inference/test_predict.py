@@ -17,7 +17,7 @@ def test_output_keeps_order_and_columns_and_agrees_with_the_pipeline(cli, checkp
     rows = [{**row, "prediction": "mine"} for row in read_rows(table)]
     result = cli("predict", checkpoint, "--batch_size", 3, write_rows(table, rows))
     assert result.status == 0 and "Scoring" in result.err
-    assert list(result.rows[0]) == [*rows[0], "prediction_2", "probability", "error"]
+    assert list(result.rows[0]) == [*rows[0], "prediction_2", "probability", "error", "note", "model"]
     for given, row in zip(rows, result.rows, strict=True):
         answer = detect({**given, "image": table.parent / given["image"]})
         assert given.items() <= row.items() and (row["prediction_2"], row["error"]) == (answer["label"], "")
@@ -35,11 +35,17 @@ def test_a_spreadsheets_table_gives_the_clean_tables_scores(cli, checkpoint, tab
 def test_one_post_and_the_configs_threshold(cli, checkpoint, table, tmp_path):
     post = ("--text", "what a lovely day", "--image", table.parent / "pictures/0.png")
     (row,) = cli("predict", checkpoint, *post).rows
-    assert list(row) == ["text", "image", "prediction", "probability", "error"]
+    assert list(row) == ["text", "image", "prediction", "probability", "error", "note", "model"]
     copy = shutil.copytree(checkpoint, tmp_path / "copy")
     config = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps({**config, "threshold": float(row["prediction"] == "sarcastic")}))
     assert cli("predict", copy, *post).rows[0]["prediction"] != row["prediction"]
+
+
+def test_a_text_that_is_cut_gets_a_note(cli, checkpoint, table):
+    rows = [row | {"text": "day " * count} for row, count in zip(read_rows(table), (60, 200), strict=False)]
+    notes = [row["note"] for row in cli("predict", checkpoint, write_rows(table, rows)).rows]
+    assert notes == ["", "only the first 128 tokens of the text were read"]
 
 
 def test_bad_rows_are_marked_and_the_others_scored(cli, checkpoint, table):

@@ -1,7 +1,5 @@
 """`filmsarc app` in headless Chromium."""
 
-import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -10,15 +8,13 @@ from pathlib import Path
 
 import pytest
 from helpers import free_port, posts
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not on PATH")
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def url(checkpoint):
+def url(browser, checkpoint):
     port = free_port()
     with subprocess.Popen([Path(sys.executable).with_name("filmsarc"), "app", checkpoint, "--port", str(port)]) as app:
         try:
@@ -31,12 +27,6 @@ def url(checkpoint):
             yield f"http://127.0.0.1:{port}"
         finally:
             app.kill()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
 
 
 @pytest.fixture

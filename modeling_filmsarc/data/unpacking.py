@@ -1,0 +1,72 @@
+"""Making plain files of what comes packed or through a pipe. A table is read more than once, so it needs one."""
+
+import lzma
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import fsspec
+
+from ..errors import InputError, first_line
+from .cache import scratch_folder
+
+COMPRESSED = (".gz", ".bz2", ".xz")
+MAX_UNPACKED_BYTES = 10_000_000_000
+_FIRST_BYTES = {b"PAR1": ".parquet", b"\x1f\x8b": ".gz", b"{": ".json", b"[": ".json", b"window.": ".js"}
+
+
+def piped() -> Path:
+    if sys.stdin.isatty():
+        raise InputError("`-` stands for standard input, and nothing is piped into it.")
+    return _saved(sys.stdin.buffer, "standard input", "")
+
+
+def decompressed(path: Path, name: str) -> Path:
+    with _reading(name), fsspec.open(str(path), compression=fsspec.utils.infer_compression(path.name.lower())) as file:
+        return _saved(file, name, Path(path.stem).suffix)
+
+
+def unzipped(path: Path, name: str, suffixes: Collection[str]) -> Path:
+    """A folder of the files that have these suffixes."""
+    folder = Path(tempfile.mkdtemp(dir=scratch_folder()))
+    with _reading(name), zipfile.ZipFile(path) as archive:
+        members = [one for one in archive.infolist() if Path(one.filename).suffix.lower() in suffixes]
+        _check_size(sum(one.file_size for one in members), name)
+        archive.extractall(folder, [one for one in members if not one.filename.startswith("__MACOSX/")])
+    inside = list(folder.iterdir())
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+
+
+def _saved(stream: IO[bytes], name: str, suffix: str) -> Path:
+    path = Path(tempfile.mkdtemp(dir=scratch_folder()), "posts")
+    with path.open("wb") as file:
+        for block in iter(lambda: stream.read(1 << 20), b""):
+            file.write(block)
+            _check_size(file.tell(), name)
+    return path.rename(path.with_suffix(suffix or _suffix(path)))
+
+
+def _suffix(path: Path) -> str:
+    with path.open("rb") as file:
+        top = file.read(200).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if top.startswith(b"PK\x03\x04"):
+        return ".xlsx" if zipfile.is_zipfile(path) and zipfile.Path(path, "xl/workbook.xml").exists() else ".zip"
+    return next((suffix for start, suffix in _FIRST_BYTES.items() if top.startswith(start)), ".csv")
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise InputError(f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes. Unpack it yourself.")
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name} cannot be unpacked: {first_line(error)}") from None

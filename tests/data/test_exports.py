@@ -1,0 +1,199 @@
+"""Each platform's forms of post give the text that a reader saw, and its pictures."""
+
+import json
+import tracemalloc
+
+import pytest
+from helpers import posts, write_rows
+
+from modeling_filmsarc.data.columns import LabelOptions, PostReader
+from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.training.flags import given_flags
+
+A, B = "http://127.0.0.1:9/a.png", "http://127.0.0.1:9/b.png"  # never fetched
+PHOTO, VIDEO = {"media_key": "3_1", "type": "photo", "url": A}, {"media_key": "7_2", "preview_image_url": B}
+
+
+def read(path, **options):
+    (source,) = (options := LabelOptions(**options)).opener(False).open(path)
+    reader = PostReader(source, options, ["text"], ["id", "image", "label"])
+    return [reader.read(*row) for row in source.rows()]
+
+
+def seen(path, **options):
+    found = read(path, **options)
+    assert not any(post.problem for post in found)
+    return [(post.text, *post.pictures) for post in found]
+
+
+@pytest.fixture(params=["lines", "list", "indented"])
+def saved(request, tmp_path):
+    def save(*records):
+        texts = {"lines": "\n".join(map(json.dumps, records)), "list": json.dumps(records)}
+        texts["indented"] = json.dumps(records[0] if len(records) == 1 else records, indent=1)
+        (path := tmp_path / "export.json").write_text(texts[request.param])
+        return path
+
+    return save
+
+
+def test_pages_of_the_x_api(saved):
+    long = {"id": "9", "text": "So… https://t.co/x", "note_tweet": {"text": "So long"}}
+    data = [
+        {"id": "1", "text": "Fish &amp; chips https://t.co/a", "attachments": {"media_keys": ["7_2", "3_1"]}},
+        {"id": "2", "text": "RT @ann: So…", "referenced_tweets": [{"type": "retweeted", "id": "9"}]},
+        {"id": "3", "text": "Sure https://t.co/q", "referenced_tweets": [{"type": "quoted", "id": "9"}]},
+        {"id": "4", "text": "RT @ann: gone", "referenced_tweets": [{"type": "retweeted", "id": "8"}]},
+        {"id": "5", "text": "No media", "attachments": {"media_keys": ["3_7"]}},
+    ]
+    includes = {"media": [PHOTO, VIDEO], "tweets": [long | {"attachments": {"media_keys": ["3_1"]}}]}
+    path = saved({"meta": {"result_count": 0}}, {"data": data, "includes": includes}, {"data": long}, {"errors": [{}]})
+    assert seen(path) == [("Fish & chips", B, A), ("So long", A), ("Sure",), ("gone",), ("No media",), ("So long",)]
+    assert "3_7" in read(path)[4].notes[0]
+
+
+def test_flattened_tweets_and_twarcs_csv(saved, tmp_path):
+    flat = {
+        "id": "1",
+        "text": "a\nb",
+        "author": {"bio": "me"},
+        "attachments": {"media_keys": ["3_1"], "media": [PHOTO]},
+    }
+    assert seen(saved(flat)) == seen(saved(flat), image_column="attachments") == [("a\nb", A)]
+    assert seen(saved(flat), text_column="author.bio", image_column="attachments.media[].url") == [("me", A)]
+    with pytest.raises(InputError, match="no column 'author.name'"):
+        read(saved(flat), text_column="author.name")
+    rows = [
+        {"id": 1, "Text": text, " Attachments.Media": media}
+        for text, media in [("a\\nb", json.dumps([VIDEO])), ("[1]", "")]
+    ]
+    assert seen(write_rows(tmp_path / "t.csv", rows)) == [("a\nb", B), ("[1]",)]
+
+
+def test_an_x_archive(tmp_path):
+    whole = "Fish & chips " * 30
+    media = {"media": [{"media_url_https": url, "url": "https://t.co/a"} for url in (A, B)]}
+    tweets = [
+        {"id_str": "7", "full_text": "Hi https://t.co/a", "extended_entities": media, "entities": {"media": []}},
+        {"id_str": "8", "full_text": f"@ann {whole[:270].replace('&', '&amp;')}… https://t.co/b"},
+    ]
+    tweets[0]["created_at"] = "Fri Sep 18 18:36:15 +0000 2020"
+    (tmp_path / "data").mkdir()
+    files = {"tweets": [{"tweet": one} for one in tweets], "note-tweet": [{"noteTweet": {"core": {"text": whole}}}]}
+    for name, records in files.items():
+        (tmp_path / f"data/{name}.js").write_text(f"window.YTD.some_name.part0 = {json.dumps(records, indent=1)}")
+    assert seen(tmp_path) == seen(tmp_path / "data/tweets.js") == [("Hi", A, B), (whole,)]
+    (source,) = LabelOptions().opener(False).open(tmp_path)
+    assert {"id": "7", "date": "2020-09-18T18:36:15+00:00"}.items() <= next(source.rows())[1].items()
+
+
+def test_bluesky(saved):
+    images = {"images": [{"thumb": B, "fullsize": A}]}
+    embeds = [images, {"record": {"record": {}}, "media": images}, {"items": [{"fullsize": A}, {"fullsize": B}]}]
+    embeds += [{"playlist": A, "thumbnail": B}, {"external": {"thumb": A}}, {"record": {"embeds": [images]}}, None]
+    views = [{"uri": "at://1", "record": {"text": "a &amp; b"}, "embed": embed} for embed in embeds]
+    expected = [("a &amp; b", *pictures) for pictures in ([A], [A], [A, B], [B], [], [], [])]
+    items = [{"post": view} for view in views]
+    for records in ([{"feed": items}], [{"feed": []}, {"posts": views}], items, views):
+        assert seen(saved(*records)) == expected
+
+
+def test_mastodon(saved):
+    media = [{"type": "image", "url": A, "preview_url": B}, {"type": "video", "url": "v.mp4", "preview_url": B}]
+    content = '<p class="quote-inline">RE: <a href="x">x</a></p><p>a &amp; b<br>c</p><p><a>#<span>tag</span></a></p>'
+    status = {"content": content, "spoiler_text": "CW", "media_attachments": [*media, {"type": "audio", "url": A}]}
+    boost = {"content": "", "media_attachments": [], "reblog": status}
+    assert (
+        seen(saved(status, boost)) == seen(saved({"statuses": [status, boost]})) == [("CW\na & b\nc\n#tag", A, B)] * 2
+    )
+
+
+def test_reddit(saved):
+    base, still = {"title": "Q &amp; *A*", "selftext": ""}, {"images": [{"source": {"url": f"{B}?a=1&amp;b=2"}}]}
+    gallery = {"media_metadata": {"x": {"s": {"u": A}}, "y": {"s": {"gif": B}}, "z": {"status": "failed"}}}
+    gallery["gallery_data"] = {"items": [{"media_id": key} for key in "yzx"]}
+    forms = [
+        {"is_self": True, "selftext": "&gt; **so** [good](http://x) &gt;!really!&lt; /s", "preview": still},
+        {"selftext": "[removed]", "url": A},
+        gallery,
+        {"url": "https://v.example/1", "is_video": True, "preview": still},
+        {"url": "https://news.example/1", "post_hint": "link", "preview": still},
+        {"crosspost_parent_list": [base | {"url": A}]},
+    ]
+    title, submissions = "Q & *A*", [base | form for form in forms]
+    expected = [
+        (f"{title}\nso good really /s",),
+        (title, A),
+        (title, B, A),
+        (title, f"{B}?a=1&b=2"),
+        (title,),
+        (title, A),
+    ]
+    listing = {"kind": "Listing", "data": {"children": [{"kind": "t3", "data": one} for one in submissions]}}
+    assert seen(saved(listing)) == seen(saved(*submissions)) == expected
+    assert "neither a text nor a picture" in read(saved(base, {"body": "a comment"}))[1].problem
+
+
+def test_label_studio(saved, tmp_path):
+    def task(*choices):
+        results = [[{"from_name": "tone", "value": {"choices": [one]}}] for one in choices]
+        annotations = [
+            {"result": result, "was_cancelled": one == "skip"} for one, result in zip(choices, results, strict=True)
+        ]
+        return {
+            "id": 3,
+            "data": {"text": "a", "image": "/data/local-files/?d=my%20pics/a.png"},
+            "annotations": annotations,
+        }
+
+    path = saved(task("Not sarcastic"), task("Sarcastic", "skip", "Sarcastic"), task(), task("yes", "no"))
+    found = read(path)
+    assert [post.label for post in found] == [0, 1, None, None] and "disagree" in found[3].problem
+    assert (found[0].id, found[0].image) == ("3", str(tmp_path / "my pics/a.png"))
+    assert given_flags(["--dataset", "demo", str(saved(task()))])["dataset"] == ["demo", str(path)]
+
+
+def test_a_table_with_its_own_pictures_is_no_export(saved):
+    other = {"text": "b"}
+    assert seen(saved({"id": "1", "text": "a &amp; b", "author_id": "2", "image": A}, other))[0] == ("a &amp; b", A)
+    assert seen(saved({"text": "a", "data": [1], "posts": 3, "title": "b", "selftext": ""}, other))[0] == ("a",)
+
+
+def test_json_lines_are_read_in_flat_memory(tmp_path):
+    def peak(count):
+        (path := tmp_path / "t.jsonl").write_text(
+            '{"id": "1", "author_id": "2", "text": "%s"}\n' % ("é" * 4000) * count, "utf-8"
+        )
+        tracemalloc.start()
+        (source,) = LabelOptions().opener(False).open(path)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert source.count == count
+        return most
+
+    assert peak(1000) < 1.5 * peak(100)
+
+
+def test_an_export_scores_as_the_plain_table_does_and_survives_dead_links(
+    cli, words_checkpoint, web, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("modeling_filmsarc.processing_filmsarc.read_writing", lambda _: "")
+    web.files = {"a": posts()[0].image, "b": posts()[1].image}
+    a, b, gone = (f"{web.url}/{name}" for name in ("a", "b", "gone"))
+    statuses = [
+        {"content": "<p>a lovely day</p>", "media_attachments": [{"type": "image", "url": url} for url in urls]}
+        for urls in ([a], [a, b], [], [gone], [gone, a])
+    ]
+    (tmp_path / "m.json").write_text(json.dumps(statuses))
+    result = cli("predict", words_checkpoint, tmp_path / "m.json")
+    table = write_rows(
+        tmp_path / "t.csv",
+        [{"text": "a lovely day", "image": one} for one in (a, f"{a} {b}", "NA", gone, f"{gone}, {a}")],
+    )
+    allowed = cli("predict", words_checkpoint, table, "--allow_missing_pictures")
+    scores = [row["probability"] for row in result.rows]
+    assert scores == [row["probability"] for row in allowed.rows] and result.status == allowed.status == 0
+    assert scores[3:] == [scores[2], scores[0]] and len(set(scores)) == 3
+    assert ["404" in row["note"] for row in result.rows] == [False] * 3 + [True] * 2
+    assert "2 of 5 posts were scored without a part" in result.err and "Scored 5 posts" in result.err
+    assert ["404" in row["error"] for row in cli("predict", words_checkpoint, table).rows] == [False] * 3 + [True] * 2
