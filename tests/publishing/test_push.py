@@ -65,7 +65,8 @@ print(json.dumps([detect(post), row["id"], score, check(post["image"], post["tex
     expected = detect({"text": card.data["widget"][0]["text"], "image": model.files["examples/1.png"]})
     assert answer == {**expected, "score": pytest.approx(expected["score"], abs=1e-6)}
     assert words == ", ".join(expected["attributes"])
-    assert cli("predict", "me/model", table).rows == cli("predict", checkpoint, table).rows != []
+    local_rows = [row | {"model": "me/model"} for row in cli("predict", checkpoint, table).rows]
+    assert cli("predict", "me/model", table).rows == local_rows != []
     learnt = cli("evaluate", "me/model", "--dataset", "demo", "--split", "train", "--max_eval_samples", 30, "--json")
     assert json.loads(learnt.out)["trained_on_rows"] == 30
     row = load_posts(table)["test"][0]
