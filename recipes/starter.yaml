@@ -10,8 +10,11 @@ lora_rank: 32
 lora_layers: 8
 learning_rate: 3.0e-4
 head_learning_rate: 1.0e-4
-warmup_steps: 0.04
-max_steps: 3600
+warmup_steps: 144
+max_steps: 3200
+# A straight line that would reach zero at step 3,600.
+lr_scheduler_type: polynomial
+lr_scheduler_kwargs: '{"lr_end": 3.4722222e-5}'
 per_device_train_batch_size: 16
 eval_strategy: "no"
 save_strategy: steps
