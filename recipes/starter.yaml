@@ -21,6 +21,6 @@ save_strategy: steps
 save_steps: 200
 load_best_model_at_end: false
 max_eval_samples: 1000
-expected_share: 0.4
+expected_share: 0.43
 test: false
 output_dir: runs/starter
