@@ -117,8 +117,8 @@ class Export:
             opened = _opened(_lowered(given))
             post = {plain(name) if plain(name) in self.platform.columns else name: cell for name, cell in given.items()}
             found = {name: self._search(path, opened) or None for name, path in self.platform.columns.items()}
-            if isinstance(found.get("text"), list):
-                found["text"] = "\n".join(filter(None, found["text"]))
+            if isinstance(parts := found.get("text"), list):
+                found["text"] = "\n".join(filter(None, parts))
             row = post | found if "text" in post else found | post
             yield row | {name: post[name] for name in found.keys() & post.keys() - {"text"}}
 
