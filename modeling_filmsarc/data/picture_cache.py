@@ -3,12 +3,17 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from ..errors import InputError
 from .cache import cache_folder, digest
 from .files import write_whole
 
 LIMIT_VARIABLE, USUAL_MB = "FILMSARC_PICTURE_CACHE_MB", "2000"
+
+
+def copy_of(url: str, folder: Path) -> Path:
+    return folder / digest(url.encode(errors="replace"))
 
 
 class PictureCache:
@@ -22,14 +27,14 @@ class PictureCache:
     def get(self, url: str) -> bytes | None:
         if self.limit:
             with suppress(OSError):
-                content = (path := self.folder / digest(url.encode(errors="replace"))).read_bytes()
+                content = (path := copy_of(url, self.folder)).read_bytes()
                 os.utime(path, ns=(time.time_ns(),) * 2)
                 return content
         return None
 
     def put(self, url: str, content: bytes) -> None:
         if len(content) <= self.limit:
-            write_whole(self.folder / digest(url.encode(errors="replace")), content)
+            write_whole(copy_of(url, self.folder), content)
 
     def trim(self) -> None:
         """Drop the files that were used longest ago."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+from PIL import Image
 from tqdm.auto import tqdm
 
 from ..errors import InputError
@@ -17,7 +18,7 @@ from ..fetching import download, is_url
 from ..images import open_image
 from .cache import digest, scratch_folder
 from .collage import MAX_PICTURES, collage
-from .picture_cache import PictureCache
+from .picture_cache import PictureCache, copy_of
 from .post import Post
 
 logger = logging.getLogger(__name__)
@@ -62,14 +63,14 @@ class Fetcher:
                 raise InputError(str(error).replace("the picture", url, 1)) from None
             if may_be_stored:
                 self.cache.put(url, content)
-        _copy_of(url, folder).write_bytes(content)
+        copy_of(url, folder).write_bytes(content)
 
     def _settle(self, post: Post, folder: Path) -> None:
         given = post.pictures
         if len(given) > MAX_PICTURES:
             post.notes.append(f"only the first {MAX_PICTURES} of its {len(given)} pictures were read")
         given = given[:MAX_PICTURES]
-        found = [str(_copy_of(str(one), folder)) if is_url(one) else one for one in given if one not in self.failures]
+        found = [str(copy_of(str(one), folder)) if is_url(one) else one for one in given if one not in self.failures]
         if len(found) > 1:
             content = collage(found)
             (path := folder / digest(content)).write_bytes(content)
@@ -80,9 +81,23 @@ class Fetcher:
                 post.lose_picture(self.failures[picture])
 
 
+def localized(posts: Iterable[Post]) -> Fetcher:
+    """With files that last until this process ends. The fetcher knows which pictures have failed."""
+    fetcher = Fetcher()
+    fetcher.localize(posts, Path(mkdtemp(dir=scratch_folder())), progress=True)
+    return fetcher
+
+
+def thumbnail(image: str | bytes, side: int) -> Image.Image:
+    """Only the pixels: a photo's metadata may say where it was taken."""
+    picture = open_image(image).copy()
+    picture.thumbnail((side, side))
+    return Image.frombytes("RGB", picture.size, picture.tobytes())
+
+
 def check_pictures(posts: list[Post], needs_picture: bool = False) -> None:
     """Decode every picture, since a file that is cut short looks fine until then, and note what fails."""
-    Fetcher().localize(posts, Path(mkdtemp(dir=scratch_folder())), progress=True)
+    localized(posts)
     images = dict.fromkeys(post.image for post in posts if not post.problem and (post.image or needs_picture))
     failures = _failures(open_image, images, DECODE_THREADS, "Checking pictures")
     for post in posts:
@@ -90,10 +105,6 @@ def check_pictures(posts: list[Post], needs_picture: bool = False) -> None:
     if noted := [post for post in posts if post.notes and not post.problem]:
         first = noted[0]
         logger.warning("%s posts go on without a picture of theirs. %s: %s", len(noted), first.where, first.notes[0])
-
-
-def _copy_of(url: str, folder: Path) -> Path:
-    return folder / digest(url.encode(errors="replace"))
 
 
 def _failures(job: Callable[[Any], Any], items: Iterable[Any], threads: int, title: str | None) -> dict[Any, str]:

@@ -20,13 +20,14 @@ def fill_splits(posts: list[Post], seed: int) -> None:
         return
     # A repost has the same words, but often another copy of the picture, so the words decide. Only where
     # a few captions cover the whole table must the picture be the same too.
-    for key in (_words, lambda post: (_words(post), post.image)):
+    for key in (gist, lambda post: (gist(post), post.image)):
         _deal(pool, missing, key, random.Random(seed))
         if {(post.split, post.label) for post in pool} >= {(s, label) for s in ("train", *missing) for label in (0, 1)}:
             return
 
 
-def _words(post: Post) -> Hashable:
+def gist(post: Post) -> Hashable:
+    """What a post has in common with its reposts."""
     return clean(post.text, "light").casefold() or post.image or post.writing
 
 

@@ -80,9 +80,10 @@ def _sources(dataset: Any, options: DataOptions, reads_writing: bool) -> list[So
         raise InputError(
             f"{dataset} is not a file or folder, and the Hub did not give it: {first_line(error)}"
         ) from None
-    if not any(source.split for source in dataset_sources(splits, dataset, None)):
+    sources = dataset_sources(splits, dataset, None)
+    if not any(source.split for source in sources):
         raise InputError(f"{dataset} has no split named train, validation or test, only {', '.join(splits)}.")
-    return _with_known_splits(dataset_sources(splits, dataset, None))
+    return _with_known_splits(sources)
 
 
 def _with_known_splits(sources: list[Source]) -> list[Source]:

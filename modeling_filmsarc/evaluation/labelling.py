@@ -11,11 +11,11 @@ import pyarrow as pa
 from ..data.cache import stored
 from ..data.cells import plain
 from ..data.columns import LabelOptions
-from ..data.post import Post
+from ..data.pictures import localized
+from ..data.splits import gist
 from ..data.writers import check_output, open_writer
 from ..errors import InputError
-from ..text import clean
-from .scored import Scored, Sheet, localized
+from .scored import Scored, Sheet
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +35,10 @@ def write_sheet(scored: Scored, output: Path, count: int, at_random: int, seed: 
     room = count - at_random
     unsure = rest[np.argsort(abs(scored.probabilities[rest] - 0.5), kind="stable")][: CANDIDATES * room].tolist()
     posts = scored.posts({*drawn, *unsure})
-    seen, chosen = {_gist(posts[place]) for place in drawn}, list[int]()
+    seen, chosen = {gist(posts[place]) for place in drawn}, list[int]()
     for place in unsure:
-        if len(chosen) < room and _gist(posts[place]) not in seen:
-            seen.add(_gist(posts[place]))
+        if len(chosen) < room and gist(posts[place]) not in seen:
+            seen.add(gist(posts[place]))
             chosen.append(place)
     if not drawn + chosen:
         raise InputError(f"Every post of {scored.source.name} has a label already.")
@@ -78,10 +78,6 @@ def sheet_labels(name: str, scored: Scored, options: LabelOptions) -> np.ndarray
             )
         labels[place] = label
     return labels
-
-
-def _gist(post: Post) -> object:
-    return clean(post.text, "light").casefold() or post.image or post.writing
 
 
 def _lasting(picture: str | bytes) -> str:

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
-from PIL import Image
 
+from ..data.pictures import localized, thumbnail
 from ..data.post import Post
-from ..images import open_image
 from .report import Report
-from .scored import localized
 
 SHOWN_POSTS = 8  # in each list
 SHOWN_GROUPS = 40
@@ -50,8 +48,5 @@ def render(report: Report) -> str:
 def _thumbnail(post: Post) -> str | None:
     if post.problem or not post.image:
         return None
-    picture = open_image(post.image).copy()
-    picture.thumbnail((THUMBNAIL, THUMBNAIL))
-    # Only the pixels: a photo's metadata may say where it was taken.
-    Image.frombytes("RGB", picture.size, picture.tobytes()).save(file := io.BytesIO(), "JPEG", quality=80)
+    thumbnail(post.image, THUMBNAIL).save(file := io.BytesIO(), "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

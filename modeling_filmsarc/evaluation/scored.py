@@ -3,17 +3,13 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
 
-from ..data.cache import scratch_folder
 from ..data.cells import is_not_available, plain
 from ..data.columns import LabelOptions, PostReader
 from ..data.inputs import Opener
-from ..data.pictures import Fetcher
 from ..data.post import Post
 from ..data.tables import Row
 from ..data.writers import as_text, unescaped
@@ -96,12 +92,6 @@ class Scored(Sheet):
         if not re.fullmatch(r"\d*[.,]?\d+(e-?\d+)?%?", cell.lower()) or (value := _number(cell)) > 1:
             raise InputError(f"{self.source.name}, post {number}: the probability {cell[:40]!r} is not from 0 to 1.")
         return value
-
-
-def localized(posts: Collection[Post]) -> Fetcher:
-    fetcher = Fetcher()
-    fetcher.localize(posts, Path(mkdtemp(dir=scratch_folder())), progress=True)
-    return fetcher
 
 
 def _number(cell: str) -> float:

@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from ..configuration_filmsarc import FilmSarcConfig
 from ..data.columns import PostReader, TableOptions, optional_roles, required_roles
 from ..data.demo import showcase_posts
-from ..data.pictures import check_pictures
+from ..data.pictures import check_pictures, thumbnail
 from ..data.post import Post, Wanted
 from ..data.source import Source
 from ..data.tables import Table
 from ..errors import InputError
-from ..images import open_image
 
 FOLDER = "examples"
 MAX_EXAMPLES = 8
@@ -27,11 +24,8 @@ def write_examples(folder: Path, config: FilmSarcConfig, table: str | None) -> l
         example: dict[str, Any] = {"text": post.text}
         if config.reads_pictures and post.image:
             example["image"] = f"{FOLDER}/{number}.png"
-            picture = open_image(post.image).copy()
-            picture.thumbnail((MAX_SIDE, MAX_SIDE))
             (folder / FOLDER).mkdir(exist_ok=True)
-            # Only the pixels: a photo's metadata may say where it was taken.
-            Image.frombytes("RGB", picture.size, picture.tobytes()).save(folder / example["image"])
+            thumbnail(post.image, MAX_SIDE).save(folder / example["image"])
         if post.attributes and (config.needs_attributes or table):
             example["attributes"] = post.attributes
         examples.append(example)
