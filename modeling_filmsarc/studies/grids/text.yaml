@@ -8,6 +8,10 @@ rows:
     published: {f1: 0.7532, accuracy: 0.8003}
     flags: &words {head_learning_rate: 1.0e-3, num_train_epochs: 5, bf16: false}
   - {name: MIARN, baseline: miarn, published: {f1: 0.7736, accuracy: 0.8248}, flags: *words}
+  - name: MIARN with num
+    baseline: miarn
+    published: {f1: 0.7736, accuracy: 0.8248}
+    flags: {<<: *words, text_cleaning: light}
   - {name: RoBERTa with the leak, published: {f1: 0.9219, accuracy: 0.9366}, flags: {text_cleaning: leaky}}
   - {name: RoBERTa}
   - name: BERT with the leak
@@ -15,4 +19,6 @@ rows:
     flags: {text_model: google-bert/bert-base-uncased, text_cleaning: leaky}
   - {name: BERT, flags: {text_model: google-bert/bert-base-uncased}}
   - {name: RoBERTa with 2 layers, published: {f1: 0.9215, accuracy: 0.9363}, flags: {text_layers: 2}}
+  - {name: RoBERTa with 5 layers, published: {f1: 0.8434, accuracy: 0.8711}, flags: {text_layers: 5}}
+  - {name: RoBERTa with 12 layers, published: {f1: 0.8365, accuracy: 0.8679}, flags: {text_layers: 12}}
   - {name: RoBERTa without co-attention, published: {f1: 0.7607, accuracy: 0.8029}, flags: {without: [coattention]}}
