@@ -5,6 +5,7 @@ import importlib
 import sys
 
 __version__ = "0.2.0"
+is_the_program = False
 
 # Each is a module in `modeling_filmsarc.commands`, with a `main(argv)` that returns the exit status.
 COMMANDS = {
@@ -13,8 +14,10 @@ COMMANDS = {
     "pick": "Write the scored posts that are most worth labelling into a spreadsheet",
     "explain": "Draw why a model judges one post as it does",
     "app": "Serve a page on which to try a model",
+    "serve": "Serve a model over HTTP, for other programs",
     "train": "Train, keep the best epoch by validation F1, and test it once",
     "evaluate": "Print a model's metrics on a dataset",
+    "compare": "Test whether one checkpoint is better than another, beyond chance",
     "audit": "Find what gives a dataset's labels away, and what a model relies on",
     "study": "Train a grid of models over seeds, and tabulate them",
     "dataset": "Write a dataset as Parquet, with its card",
@@ -37,6 +40,13 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"filmsarc {command}: interrupted", file=sys.stderr)
         return 130
+
+
+def program() -> int:
+    """`main` as a process of its own, in which nobody else needs the package to register itself."""
+    global is_the_program
+    is_the_program = True
+    return main()
 
 
 if __name__ == "__main__":

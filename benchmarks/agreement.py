@@ -1,52 +1,60 @@
-"""How often each fast path gives float32's verdict: `python benchmarks/agreement.py CHECKPOINT TABLE`.
+"""How well each fast path keeps float32's results: `python benchmarks/agreement.py CHECKPOINT DATASET...`.
 
-It scores 500 random rows of the table that are not in its training split.
+It scores random rows of each dataset's validation split, or of the whole of a table that has no splits.
 """
 
 import argparse
-import random
 import tempfile
+from dataclasses import replace
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from filmsarc_command import main as filmsarc
 from modeling_filmsarc.data.arguments import DataOptions
 from modeling_filmsarc.data.post import Wanted
 from modeling_filmsarc.data.posts import read_posts
+from modeling_filmsarc.data.splits import subset
 from modeling_filmsarc.inference.checkpoints import Checkpoint
 from modeling_filmsarc.inference.scorer import Scorer
 
-POSTS = 500
+EXPORTS = {"onnx": [], "onnx-int8": ["--int8"]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
-    parser.add_argument("dataset", help="A labelled table, or anything else that --dataset takes.")
+    parser.add_argument("datasets", nargs="+", help="Labelled tables, or anything else that --dataset takes.")
     parser.add_argument("--data_dir")
+    parser.add_argument("--paths", nargs="+", choices=["int8", "bf16", *EXPORTS], default=["bf16", *EXPORTS])
+    parser.add_argument("--posts", type=int, default=500, help="Of each dataset.")
+    parser.add_argument("--use_tagger", action="store_true", help="Ignore the given attributes.")
     flags = parser.parse_args()
-    config = Checkpoint(flags.checkpoint).config
-    posts = read_posts(flags.dataset, DataOptions(data_dir=flags.data_dir), Wanted.by(config))
-    posts = [post for post in posts if post.split != "train"]
-    random.Random(0).shuffle(posts)
+    checkpoint = Checkpoint(flags.checkpoint)
+    sets = {}
+    for name in flags.datasets:
+        posts = read_posts(name, DataOptions(data_dir=flags.data_dir), Wanted.by(checkpoint.traits))
+        posts = subset([post for post in posts if post.split in ("validation", None)], flags.posts, 0)
+        sets[name] = [replace(post, attributes=[]) for post in posts] if flags.use_tagger else posts
 
-    def scores(checkpoint: str, bf16: bool = False) -> np.ndarray:
-        return np.array(Scorer(Checkpoint(checkpoint), "cpu", 32, bf16).score_all(posts[:POSTS]))
+    def scores(scorer: Scorer) -> dict[str, np.ndarray]:
+        return {name: np.array(scorer.score_all(posts)) for name, posts in sets.items()}
 
-    def compare(name: str, fast: np.ndarray) -> None:
-        same = [np.mean((fast >= cut) == (plain >= cut)) for cut in (0.5, config.threshold)]
-        gaps = np.abs(fast - plain)
-        print(f"{name}: same verdict {same[0]:.1%} at 0.5 and {same[1]:.1%} at the threshold; ", end="")
-        print(f"probabilities differ by {gaps.mean():.1e} on average and {gaps.max():.1e} at most", flush=True)
-
-    plain = scores(flags.checkpoint)
-    print(f"float32: {len(plain)} posts, with probabilities of {plain.mean():.3f} ± {plain.std():.3f}")
-    compare("--bf16", scores(flags.checkpoint, bf16=True))
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, (name, options) in enumerate({"ONNX": [], "ONNX --int8": ["--int8"]}.items()):
-            if filmsarc(["export", flags.checkpoint, "--output_dir", f"{scratch}/{number}", *options]):
+    plain = scores(Scorer(checkpoint, "cpu", precision="float32"))
+    for path in flags.paths:
+        with tempfile.TemporaryDirectory() as folder:
+            if path in EXPORTS and filmsarc(["export", flags.checkpoint, "--output_dir", folder, *EXPORTS[path]]):
                 raise SystemExit(2)
-            compare(name, scores(f"{scratch}/{number}"))
+            fast = scores(Scorer(Checkpoint(folder)) if path in EXPORTS else Scorer(checkpoint, "cpu", precision=path))
+        for name, posts in sets.items():
+            both, gaps = (plain[name], fast[name]), np.abs(fast[name] - plain[name])
+            same = [np.mean((both[0] >= cut) == (both[1] >= cut)) for cut in (0.5, checkpoint.traits.threshold)]
+            before, after = (roc_auc_score([post.label for post in posts], one) for one in both)
+            print(
+                f"{path} on {len(posts)} posts of {name}: same verdict {same[0]:.1%} at 0.5 and {same[1]:.1%} at the "
+                f"threshold; AUC {before:.4f} to {after:.4f}; gaps of {gaps.mean():.1e}, and {gaps.max():.1e} at most",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ timing of the last piece, waits for the parent's word, and says what to do next.
 """
 
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -15,7 +16,6 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import datasets
 import torch
 import transformers
 from baseline import Baseline
@@ -92,7 +92,7 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
 
     model, processor = Checkpoint(workload.checkpoint).load()
     with tempfile.TemporaryDirectory() as folder:
-        datasets.config.HF_DATASETS_CACHE = Path(folder)
+        os.environ["HF_DATASETS_CACHE"] = folder
         arguments = FilmSarcTrainer.arguments(folder, eval_strategy="no", save_strategy="no", disable_tqdm=True)
         if arguments.use_cpu:
             prepare_cpu_training()
@@ -104,7 +104,8 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
 def our_scoring(workload: Workload, clock: Clock, checkpoint: str | None = None, bf16: bool = False) -> None:
     """`filmsarc predict`'s scorer, from the files to the probabilities."""
     on_cpu = usable_device(None).type == "cpu"
-    scorer = Scorer(Checkpoint(checkpoint or workload.checkpoint), None, BATCH, bf16=bf16 and native_bfloat16(on_cpu))
+    precision = "bf16" if bf16 and native_bfloat16(on_cpu) else None
+    scorer = Scorer(Checkpoint(checkpoint or workload.checkpoint), None, BATCH, precision)
     if on_cpu:
         keep_freed_memory()
     for posts in _posts_on_demand(workload, clock):

@@ -1,114 +1,129 @@
-"""What each part of a post does for the starter: `python benchmarks/starter.py --data_dir DIR`.
+"""Time the starter, with no flags, beside the same parts used plainly. docs/speed.md has the method. For Linux.
 
-The intervals are at 95%. No post keeps a mark such as #sarcasm, but where a row adds one.
-The pairs in pairs.csv were written and labelled by a language model, and are in no training set.
+It needs the Hub, and the folder of real data that FILMSARC_DATA names.
 """
 
 import argparse
 import csv
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
+from typing import Any
 
-import numpy as np
+import filmsarc_command
 
-from modeling_filmsarc.data.arguments import DataOptions
-from modeling_filmsarc.data.mmsd import PHOTO_FOLDER
-from modeling_filmsarc.data.post import Post, Wanted
-from modeling_filmsarc.data.posts import read_posts, remove_marks
-from modeling_filmsarc.data.splits import subset
-from modeling_filmsarc.evaluation.intervals import metric_intervals, wilson
-from modeling_filmsarc.evaluation.leaks import labels_of
-from modeling_filmsarc.evaluation.metrics import measure
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.scorer import Scorer
-
-Score = Callable[[list[Post]], np.ndarray]
-SHOWN = ("accuracy", "f1", "auc", "recall")
-SUBSET = 450  # posts for each row that changes their form
-PHOTOS = 120
+TEXTS, STARTS = 300, 3
+BATCH_SIZES = {"text": (1, 8, 32), "pictures": (8,)}  # that the baseline tries
+TEXT = "Oh great, the printer is jammed again"
 
 
-def metrics(scores: np.ndarray, posts: list[Post]) -> str:
-    found, spans = measure(scores, labels_of(posts)), metric_intervals(scores, labels_of(posts))
-    return ", ".join(f"{name} {found[name]:.3f} ({spans[name][0]:.3f} to {spans[name][1]:.3f})" for name in SHOWN)
+def our_scorer() -> Callable[[Path, int], None]:
+    """What `filmsarc predict TABLE --output FILE` does once it has started."""
+    filmsarc_command.is_the_program = True
+    from modeling_filmsarc.data.columns import TableOptions
+    from modeling_filmsarc.inference.checkpoints import Checkpoint
+    from modeling_filmsarc.inference.predictions import rows_of_posts, write_predictions
+    from modeling_filmsarc.inference.scorer import Scorer
+
+    scorer = Scorer(Checkpoint("starter"))
+
+    def score(table: Path, _: int) -> None:
+        rows = rows_of_posts([str(table)], TableOptions(), scorer.config)
+        if write_predictions(scorer, rows, table.with_suffix(".ours.csv"), scorer.config.threshold):
+            raise RuntimeError("Some posts were not scored.")
+
+    return score
 
 
-def share(hits: np.ndarray) -> str:
-    low, high = wilson(hits.mean(), len(hits))
-    return f"{hits.mean():.3f} ({low:.3f} to {high:.3f}; {hits.sum()} of {len(hits)})"
+def side(backbones: list[str] | None, folder: Path, task: str) -> tuple[float, float]:
+    """The seconds for a table, and the peak megabytes. It runs in a process of its own. Ours has no `backbones`."""
+    if backbones:
+        import stock
+    score, times = stock.scorer(*backbones) if backbones else our_scorer(), []
+    score(folder / f"{task}-warm-up.csv", 8)
+    for size in BATCH_SIZES[task] if backbones else (0,):
+        start = time.perf_counter()
+        score(folder / f"{task}.csv", size)
+        times.append(time.perf_counter() - start)
+    return min(times), int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
 
 
-def parts(score: Score, sets: dict[str, list[Post]]) -> Iterator[str]:
-    posts = subset(sets["mmsd2"], SUBSET, 0)
-    forms: dict[str, dict] = {
-        "all three": {},
-        "the text alone": {"attributes": [], "writing": ""},
-        "without the writing": {"writing": ""},
-        "without the attributes": {"attributes": []},
-        "without the text": {"text": ""},
+def write_tables(data: Path, folder: Path) -> dict[str, int]:
+    """No text and no photo is repeated. Returns the number of posts for each task."""
+    texts = list(dict.fromkeys((data / "tweeteval_irony/val_text.txt").read_text("utf-8").strip().split("\n")))
+    photos = sorted((data / "full_size").glob("*.jpg"))
+    tables: dict[str, list[tuple[str, Any]]] = {
+        "text": [(text, "") for text in texts[:TEXTS]],
+        "text-warm-up": [(text, "") for text in texts[-32:]],
+        "pictures": list(zip(texts, photos, strict=False)),
+        "pictures-warm-up": [(TEXT, Path(__file__).resolve().parents[1] / "docs/meme.png")],
     }
-    for name, change in forms.items():
-        yield f"mmsd2, {name}: {metrics(score([replace(post, image=None, **change) for post in posts]), posts)}"
+    for name, rows in tables.items():
+        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "image"), *rows])
+    return {task: len(tables[task]) for task in BATCH_SIZES}
 
 
-def forms(score: Score, sets: dict[str, list[Post]]) -> Iterator[str]:
-    posts = subset([post for post in sets["isarcasm"] if not post.label], SUBSET // 3, 0)
-    versions = {
-        "as text": posts,
-        "as writing": [replace(post, text="", writing=post.text) for post in posts],
-        "with /s": [replace(post, text=f"{post.text} /s") for post in posts],
+def time_to_answer(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def measure(data: Path, rounds: int) -> dict[str, Any]:
+    from huggingface_hub import snapshot_download
+    from speed import hardware
+
+    from modeling_filmsarc.inference import starter
+
+    parts = json.loads((starter.FILES / starter.PARTS).read_bytes())
+    pinned = (parts[name].split("@") for name in ("text_model", "vision_model"))
+    wanted = ["*.json", "merges.txt", "model.safetensors"]  # from a folder, the baseline waits for no server either
+    backbones = [snapshot_download(repo, revision=commit, allow_patterns=wanted) for repo, commit in pinned]
+    script = "import sys, transformers; print(transformers.pipeline('text-classification', sys.argv[1])(sys.argv[2]))"
+    commands = {
+        "baseline": [sys.executable, "-c", script, backbones[0], TEXT],
+        "ours": [str(Path(sys.executable).with_name("filmsarc")), "predict", "--text", TEXT],
     }
-    for name, rows in versions.items():
-        yield f"Sincere tweets that are called sarcastic, {name}: {share(score(rows) >= 0.5)}"
-
-
-def photos(score: Score, sets: dict[str, list[Post]]) -> Iterator[str]:
-    posts = subset([post for post in sets["mmsd2"] if post.image and post.label], PHOTOS, 0)
-    versions = {
-        "the given attributes": [replace(post, image=None) for post in posts],
-        "the tagger's": [replace(post, attributes=[]) for post in posts],
+    for command in commands.values():
+        time_to_answer(command)  # which fills the caches
+    runs: dict[str, dict[str, list[Any]]] = {name: {task: [] for task in (*BATCH_SIZES, "start")} for name in commands}
+    with tempfile.TemporaryDirectory() as folder:
+        posts = write_tables(data, Path(folder))
+        for task, name in [(task, name) for task in BATCH_SIZES for name in commands] * rounds:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                job = process.submit(side, backbones if name == "baseline" else None, Path(folder), task)
+                runs[name][task].append(job.result())
+    for name in [*commands] * STARTS:
+        runs[name]["start"].append((time_to_answer(commands[name]), 0))
+    seconds = {name: {task: median(one[0] for one in found) for task, found in runs[name].items()} for name in runs}
+    return {
+        "speedup": {task: round(seconds["baseline"][task] / ours, 2) for task, ours in seconds["ours"].items()},
+        "posts_per_second": {name: {t: round(posts[t] / seconds[name][t], 1) for t in posts} for name in runs},
+        "start_seconds": {name: round(seconds[name]["start"], 2) for name in runs},
+        "peak_megabytes": {name: {t: round(max(one[1] for one in runs[name][t])) for t in posts} for name in runs},
+        "hardware": hardware(),
     }
-    for name, rows in versions.items():
-        yield f"Recall on sarcastic posts with photos, with {name}: {share(score(rows) >= 0.5)}"
-
-
-def pairs(score: Score, photo_folder: Path) -> Iterator[str]:
-    with Path(__file__).with_name("pairs.csv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-
-    def post(row: dict[str, str], side: str) -> Post:
-        if row["given_as"] == "photo":
-            return Post("", row["text"], row["text"], str(photo_folder / f"{row[side]}.jpg"))
-        return Post("", row["text"], row["text"], attributes=row[side].split(", "))
-
-    against, fitting = (score([post(row, side) for row in rows]) for side in ("contradicts", "fits"))
-    yield f"Pairs in which the contradiction scores higher: {share(against > fitting)}"
-    yield f"  of those with photos: {share((against > fitting)[[row['given_as'] == 'photo' for row in rows]])}"
-    yield f"  contradictions called sarcastic: {share(against >= 0.5)}; fitting pictures: {share(fitting >= 0.5)}"
 
 
 def main() -> None:
-    sections = {one.__name__: one for one in (parts, forms, photos)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint", nargs="?", default="starter")
-    parser.add_argument("--data_dir", type=Path, required=True, help="Holds mmsd and isarcasmeval.")
-    parser.add_argument("--split", choices=("validation", "test"), default="test", help="Tune only on validation.")
-    parser.add_argument("--only", nargs="+", choices=[*sections, "pairs"], default=[*sections, "pairs"])
+    parser.add_argument("--json", action="store_true", help="Print only JSON.")
+    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=1, help="How often the sides take turns.")
     flags = parser.parse_args()
-    scorer, sets = Scorer(Checkpoint(flags.checkpoint)), {}
-    for name in ("mmsd2", "isarcasm"):
-        posts = read_posts(name, DataOptions(data_dir=str(flags.data_dir)), Wanted(writing=True))
-        sets[name] = [post for post in posts if post.split == flags.split]
-        remove_marks(sets[name])
-
-    def score(posts: list[Post]) -> np.ndarray:
-        return np.array(scorer.score_all(posts))
-
-    for name in flags.only:
-        lines = pairs(score, flags.data_dir / "mmsd" / PHOTO_FOLDER) if name == "pairs" else sections[name](score, sets)
-        for line in lines:
-            print(line, flush=True)
+    if not os.environ.get("FILMSARC_DATA"):
+        parser.error("FILMSARC_DATA must name a folder with tweeteval_irony/ and full_size/")
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+    results = measure(Path(os.environ["FILMSARC_DATA"]).resolve(), flags.rounds)
+    print(json.dumps(results, indent=2) if flags.json else "\n".join(f"{key}: {one}" for key, one in results.items()))
 
 
 if __name__ == "__main__":

@@ -3,20 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
-from transformers.pipelines import PIPELINE_REGISTRY
-
+import filmsarc_command
 from filmsarc_command import __version__ as __version__
 
-from .configuration_filmsarc import TASK, FilmSarcConfig
-from .modeling_filmsarc import FilmSarcModel
-from .pipeline_filmsarc import FilmSarcPipeline
-from .processing_filmsarc import FilmSarcProcessor
-
 if TYPE_CHECKING:
+    from .configuration_filmsarc import FilmSarcConfig
     from .data.posts import load_posts
     from .evaluation.explain import explain
     from .inference.checkpoints import load_detector
+    from .modeling_filmsarc import FilmSarcModel
+    from .pipeline_filmsarc import FilmSarcPipeline
+    from .processing_filmsarc import FilmSarcProcessor
     from .training.trainer import FilmSarcTrainer
 
 __all__ = [
@@ -31,6 +28,10 @@ __all__ = [
 ]
 # Imported on first use, so that scoring a post does not wait for what training needs.
 _HOMES = {
+    "FilmSarcConfig": ".configuration_filmsarc",
+    "FilmSarcModel": ".modeling_filmsarc",
+    "FilmSarcPipeline": ".pipeline_filmsarc",
+    "FilmSarcProcessor": ".processing_filmsarc",
     "FilmSarcTrainer": ".training.trainer",
     "explain": ".evaluation.explain",
     "load_detector": ".inference.checkpoints",
@@ -48,8 +49,5 @@ def __dir__() -> list[str]:
     return [*globals(), *_HOMES]
 
 
-AutoConfig.register(FilmSarcConfig.model_type, FilmSarcConfig)
-AutoModel.register(FilmSarcConfig, FilmSarcModel)
-AutoModelForSequenceClassification.register(FilmSarcConfig, FilmSarcModel)
-AutoProcessor.register(FilmSarcConfig, FilmSarcProcessor)
-PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=FilmSarcPipeline, pt_model=AutoModel, type="multimodal")
+if not filmsarc_command.is_the_program:  # which loads torch only if its work needs it
+    import_module(".inference.registration", __name__)

@@ -159,9 +159,15 @@ def _portable(config: PreTrainedConfig) -> PreTrainedConfig:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Parts are left out on purpose, so transformers' reports on unused weights and tokens are noise."""
-    level = logging.get_verbosity()
+    level, hook = logging.get_verbosity(), logging.set_tqdm_hook(no_bar)
     logging.set_verbosity_error()
     try:
         yield
     finally:
         logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)
+
+
+def no_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Hides transformers' bars for loading and writing weights. The Hub's bars for downloads stay."""
+    return factory(*args, **kwargs | {"disable": True})

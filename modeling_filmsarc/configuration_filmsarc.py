@@ -3,19 +3,17 @@
 from .versions import NEEDS  # noqa: F401
 
 # isort: split
-from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
 from .errors import InputError
+from .reader import LABELS, Traits, checked_branches
 from .vision import Vit, family_of
 
 FORMAT_VERSION = 4
 TASK = "sarcasm-detection"
-LABELS = ("not_sarcastic", "sarcastic")
-BRANCHES = ("film", "coattention", "cls")
 GENERATORS = ("gru", "transformer")
 POOLINGS = ("cls", "mean")
 _DEFAULT_TYPES = {
@@ -27,48 +25,7 @@ _DEFAULT_TYPES = {
 _CHOICES = {"film_generator": GENERATORS, "pooling": POOLINGS, "pair_format": ("roberta", "bert")}
 
 
-def checked_branches(without: Iterable[str], picture_as_words: bool = False, reads_writing: bool = False) -> list[str]:
-    """Return the branches to leave out in a fixed order, refusing unknown ones and an empty model."""
-    names = {without} if isinstance(without, str) else set(without)
-    if unknown := names - set(BRANCHES):
-        raise InputError(f"`without` takes {', '.join(BRANCHES)}, not {', '.join(sorted(unknown))}.")
-    if picture_as_words:
-        names.add("film")
-    if (picture_as_words or reads_writing) and "coattention" in names:
-        raise InputError("`picture_as_words` and `reads_writing` need co-attention, which reads the picture's words.")
-    if reads_writing and "film" in names and not picture_as_words:
-        raise InputError("Without FiLM, `reads_writing` needs `picture_as_words`, or the model reads no pictures.")
-    if len(names) == len(BRANCHES):
-        raise InputError(f"`without` leaves no model: keep at least one of {', '.join(BRANCHES)}.")
-    return [name for name in BRANCHES if name in names]
-
-
-class Reader:
-    """Which parts of a post a model reads. Its config and its processor both answer this."""
-
-    without: list[str]
-    picture_as_words: bool
-    reads_writing: bool
-
-    @property
-    def has_film(self) -> bool:
-        """Whether pixels reach the verdict, and not only words about them."""
-        return "film" not in self.without
-
-    @property
-    def reads_pictures(self) -> bool:
-        return self.has_film or self.picture_as_words
-
-    @property
-    def reads_attributes(self) -> bool:
-        return "coattention" not in self.without
-
-    @property
-    def can_tag(self) -> bool:
-        return self.reads_pictures and self.reads_attributes
-
-
-class FilmSarcConfig(PreTrainedConfig, Reader):
+class FilmSarcConfig(PreTrainedConfig, Traits):
     """Configuration of a `FilmSarcModel`.
 
     Args:
@@ -185,15 +142,6 @@ class FilmSarcConfig(PreTrainedConfig, Reader):
     @property
     def has_agreement(self) -> bool:
         return self.agreement_config is not None
-
-    @property
-    def needs_picture(self) -> bool:
-        return self.has_film and not self.picture_dropout
-
-    @property
-    def needs_attributes(self) -> bool:
-        """Whether every post must bring its own attribute words."""
-        return self.reads_attributes and not self.tagger_words
 
     @property
     def vision(self) -> Vit:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .configuration_filmsarc import LABELS
 from .errors import InputError
 from .pixels import visible_box
+from .reader import LABELS
 
 if TYPE_CHECKING:
     from .modeling_filmsarc import FilmSarcModel

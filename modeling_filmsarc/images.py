@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .decoding import MAX_IMAGE_PIXELS, as_seen, decode
@@ -14,7 +15,7 @@ from .errors import InputError
 from .fetching import check_size, fetch, is_url
 from .text import is_missing
 
-Picture = str | os.PathLike[str] | bytes | Image.Image  # a string is a path or a URL
+Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray  # a string is a path or a URL
 
 
 def is_absent(source: object) -> bool:
@@ -28,6 +29,7 @@ def open_image(source: object, formats: tuple[str, ...] | None = None) -> Image.
     if is_absent(source):
         raise InputError("blank image: none is given")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the picture"
+    source = _from_array(source) if isinstance(source, np.ndarray) else source
     content = source if isinstance(source, Image.Image) else read_file(source)
     try:
         return as_seen(content) if isinstance(content, Image.Image) else decode(content, formats)
@@ -37,6 +39,17 @@ def open_image(source: object, formats: tuple[str, ...] | None = None) -> Image.
         raise InputError(f"broken image: {name} is not in a format that can be read") from None
     except Exception as error:  # on damaged files, Pillow's decoders raise a dozen unrelated types
         raise InputError(f"broken image: {name}: {error}") from None
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    """Whole numbers run to 255, and fractions to 1. The colours, in the order RGB, come last or first."""
+    if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    is_picture = array.size and array.ndim > 1 and array.shape[2:] in ((), (1,), (3,), (4,))
+    if not (is_picture and array.dtype.kind in "uif" and 0 <= array.min() <= array.max() <= 255):
+        raise InputError("broken image: an array needs a height, a width, 1, 3 or 4 colours, and values from 0 to 255")
+    levels = array * 255 if array.dtype.kind == "f" and array.max() <= 1 else array
+    return Image.fromarray((levels[:, :, 0] if array.shape[2:] == (1,) else levels).round().astype(np.uint8))
 
 
 def picture_source(source: object) -> object:
@@ -51,7 +64,7 @@ def read_file(source: object) -> bytes:
         check_size(len(source), "the picture")
         return bytes(source)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"an image must be a path, a URL, bytes or a PIL image, not {type(source).__name__}")
+        raise InputError(f"an image must be a path, a URL, bytes, a PIL image or an array, not {type(source).__name__}")
     if is_url(source):
         return fetch(str(source))
     try:

@@ -22,6 +22,7 @@ from .coattention import CoAttention
 from .configuration_filmsarc import FilmSarcConfig
 from .errors import InputError
 from .film import FilmedNetwork, FilmGenerator, TransformerFilmGenerator
+from .reader import NEEDS_ATTRIBUTES
 from .tagger import Head, Tagger
 from .text_encoder import States, Tokens, build_encoder, close_gaps, emptied, join, mean_state, read, read_pair
 
@@ -29,11 +30,6 @@ if TYPE_CHECKING:
     # `save_pretrained` copies the files that are named here, so a checkpoint always has its pipeline.
     from .pipeline_filmsarc import FilmSarcPipeline  # noqa: F401
     from .processing_filmsarc import FilmSarcProcessor
-
-NEEDS_ATTRIBUTES = (
-    "This checkpoint needs attributes with every post: it has no tagger, because it was trained without "
-    "pictures or its training has not finished."
-)
 
 
 @dataclass

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import Pipeline
 
-from .configuration_filmsarc import LABELS
 from .errors import InputError
 from .explanation import explain_post
+from .reader import LABELS
 from .text import is_missing
 
 if TYPE_CHECKING:

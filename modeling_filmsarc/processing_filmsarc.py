@@ -1,4 +1,4 @@
-"""The one path from a raw post to tensors. Training, the pipeline and the commands all take it."""
+"""The processor: the settings of the path in encoding.py, saved with a tokenizer and called as transformers' are."""
 
 from .versions import NEEDS  # noqa: F401
 
@@ -9,11 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from PIL import Image
-from tokenizers import Tokenizer
 from torch import Tensor
-from torchvision.transforms.functional import normalize, pil_to_tensor
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .backbones import (
@@ -24,21 +23,22 @@ from .backbones import (
     load_tokenizer,
     load_vision_config,
 )
-from .configuration_filmsarc import FilmSarcConfig, Reader, checked_branches
+from .configuration_filmsarc import FilmSarcConfig
+from .encoding import Arrays, Encoder, SpecialTokens
 from .errors import InputError
-from .images import Picture, is_absent, open_image
-from .pixels import CROP_SHARE, crop
-from .text import CLEANINGS, attribute_words, check_text, clean, is_missing, normalized, words
+from .images import Picture, open_image
+from .pixels import CROP_SHARE
+from .reader import checked_branches
+from .text import CLEANINGS, words
 from .text_encoder import max_length
 from .vision import family_of
-from .writing import read_writing, without_giveaways
+from .writing import read_writing
 
-PADDING_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
 MAX_TRAINING_WORDS = 50_000
 PICTURE_DROPOUT = 0.1  # for a new model whose pictures are optional
 
 
-class FilmSarcProcessor(ProcessorMixin, Reader):
+class FilmSarcProcessor(Encoder, ProcessorMixin):
     """Turns texts, pictures and attribute words into the inputs of a `FilmSarcModel`.
 
     Args:
@@ -62,6 +62,7 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
         crop_share: The share of a picture's short side that the central square covers.
         resample: Pillow's filter for resizing. By default, bicubic for a whole picture and else bilinear.
         normalize_text: Before the cleaning, compose accents and take `@ann.bsky.social` for one mention.
+        extra_columns: More keys of a post, which hold numbers for a view of your own.
     """
 
     _auto_class: Any = "AutoProcessor"
@@ -92,6 +93,7 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
         crop_share: float = CROP_SHARE,
         resample: int | None = None,
         normalize_text: bool = False,
+        extra_columns: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(tokenizer, **kwargs)
@@ -103,7 +105,7 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
                 "the paper's figure; a model trained with it finds almost no sarcasm in text that people type.",
                 stacklevel=2,
             )
-        if None in (*self.boundaries, tokenizer.pad_token_id):
+        if None in self.special_tokens:
             raise InputError("The text model must be BERT-like: its tokenizer needs [CLS], [SEP] and padding tokens.")
         if len(tokenizer) < (token_vocab_size or 0):
             raise InputError(f"The tokenizer has {len(tokenizer)} of its {token_vocab_size} tokens: a file is missing.")
@@ -127,6 +129,7 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
         usual = Image.Resampling.BICUBIC if whole_picture else Image.Resampling.BILINEAR
         self.resample = int(usual if resample is None else resample)
         self.normalize_text = normalize_text
+        self.extra_columns = [extra_columns] if isinstance(extra_columns, str) else list(extra_columns)
 
     @classmethod
     def from_backbones(
@@ -205,170 +208,90 @@ class FilmSarcProcessor(ProcessorMixin, Reader):
         attributes: str | Sequence[str | Sequence[str] | None] | None = None,
         return_tensors: str | None = "pt",
         augment_seeds: Sequence[int | None] | None = None,
-        padding: bool = True,
-        truncation: bool = True,
+        padding: bool | str = True,
+        truncation: bool | str = True,
         writing: str | Sequence[str | None] | None = None,
+        max_length: int | None = None,
+        **columns: Any,
     ) -> BatchFeature:
         """Prepare one post, or a batch of them given as lists of equal length.
 
         Args:
             text: A string, or a list of strings.
-            images: For each text a path, a URL, bytes or a PIL image, or None if the picture is optional.
+            images: For each text a path, a URL, bytes, a PIL image or a NumPy array, or None if it is optional.
             attributes: For each text a list of words or phrases, one string of them, or None for the tagger's.
             return_tensors: "pt" or "np".
             augment_seeds: For training: the seed of each picture's random crop and colours.
-            padding: Accepted as other processors do. Batches are always padded to their longest row.
-            truncation: Likewise. Texts are always cut at `max_tokens`.
+            padding: "max_length" pads the texts to that length. Any other value pads them to the longest.
+            truncation: False cuts a text only at `max_tokens`, past which the model reads none.
             writing: For each text what is written in its picture, or None to have that read from the picture.
+            max_length: The most tokens of a text, if fewer than `max_tokens`.
+            columns: For each text its value of each of `extra_columns`.
         """
+        if unknown := columns.keys() - set(self.extra_columns):
+            raise InputError(f"The processor does not take `{min(unknown)}`.")
         if isinstance(text, str):
             text, images, attributes = [text], _one_image(images), _one_attribute_list(attributes)
         if not isinstance(text, Iterable) or not (texts := list(text)):
             raise InputError("`text` must be a string or a list of strings, with at least one.")
-        columns = {
+        cut_at, pad_to = self._lengths(padding, truncation, max_length)
+        cells = {
             "text": texts,
             "image": _per_post(images if self.reads_pictures else None, len(texts), "images"),
             "attributes": _per_post(attributes if self.reads_attributes else None, len(texts), "attributes"),
             "writing": _per_post(writing, len(texts), "writing"),
             "augment_seed": _per_post(augment_seeds, len(texts), "augment_seeds"),
+            **{name: _per_post(values, len(texts), name) for name, values in columns.items()},
         }
-        posts = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        return BatchFeature(self.encode(posts), tensor_type=return_tensors)
+        posts = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+        data, _ = self.prepare(posts, cut_at)
+        for name, value in (("input_ids", self.special_tokens.padding), ("attention_mask", 0)):
+            data[name] = np.pad(data[name], ((0, 0), (0, max(0, pad_to - data[name].shape[1]))), constant_values=value)
+        return BatchFeature(tensors(data), tensor_type=return_tensors)
+
+    def _lengths(self, padding: bool | str, truncation: bool | str, max_length: int | None) -> tuple[int, int]:
+        """The length at which texts are cut, and the least to which they are padded."""
+        if padding not in (True, False, None, "longest", "max_length", "do_not_pad"):
+            raise InputError(f'`padding` is True, "longest" or "max_length", not {padding!r}.')
+        if truncation not in (True, False, None, "longest_first", "only_first", "do_not_truncate"):
+            raise InputError(f"`truncation` is True or False, not {truncation!r}.")
+        if max_length is not None and not (isinstance(max_length, int) and max_length > 2):
+            raise InputError(f"`max_length` must be a whole number from 3, not {max_length!r}.")
+        length = max_length or self.max_tokens
+        cut_at = self.max_tokens if truncation in (False, "do_not_truncate") else min(length, self.max_tokens)
+        return cut_at, length if padding == "max_length" else 0
 
     def encode(self, posts: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         """The tensors of posts that are given as dicts."""
-        size, completed = self.image_size, []
-        pixels = torch.zeros(len(posts) if self.reads_pictures else 0, size, size, 3).permute(0, 3, 1, 2)
-        for row, given in enumerate(posts):  # one at a time, since a decoded picture can be large
-            post = self.complete(given)
-            if post["image"] is not None and (self.has_film or not post["attributes"]):
-                pixels[row] = self.encode_picture(post["image"], given.get("augment_seed"))
-            completed.append({**post, "image": None if post["image"] is None else True})
-        data = self.encode_words(completed)
-        return {**data, "pixel_values": pixels} if self.reads_pictures else data
-
-    def complete(self, post: Mapping[str, Any]) -> dict[str, Any]:
-        """The post as the model reads it: with its picture opened, its attributes as a list, and its writing."""
-        check_text(post.get("text"))
-        is_unread = not self.reads_pictures or (self.optional_picture and is_absent(post.get("image")))
-        picture, writing = None if is_unread else open_image(post.get("image")), post.get("writing")
-        if is_missing(writing):
-            writing = read_writing(picture) if picture and self.reads_writing else ""
-        attributes = attribute_words(post.get("attributes")) if self.reads_attributes else []
-        return {"text": post["text"], "image": picture, "attributes": attributes, "writing": writing}
+        return tensors(self.prepare(posts)[0])
 
     def encode_words(self, posts: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
-        """Every tensor but the pixels. No picture is opened, so the writing must be given."""
-        texts, data = [self.clean(post["text"]) for post in posts], {}
-        pictured = [not (self.optional_picture and is_absent(post.get("image"))) for post in posts]
-        data["input_ids"], data["attention_mask"] = self._batch(map(self._enclose, self._tokenize(texts)))
-        if self.reads_attributes:
-            lists = [attribute_words(post.get("attributes")) for post in posts]
-            spelt = [[token for tokens in self.spell(one) for token in tokens] for one in lists]
-            # A row with no tokens at all asks for the tagger's words, which a post without a picture cannot have.
-            rows = [[] if shown and not row else self._enclose(row) for row, shown in zip(spelt, pictured, strict=True)]
-            data["attribute_ids"], data["attribute_mask"] = self._batch(rows)
-        if self.reads_writing:
-            rows = self._tokenize([self.clean(without_giveaways(post.get("writing") or "")) for post in posts])
-            rows = [row and [*row[: self.max_writing_tokens], self.tokenizer.sep_token_id] for row in rows]
-            data["writing_ids"], data["writing_mask"] = self._batch(rows)
-        if "word_ids" in self.model_input_names:
-            data["word_ids"] = _pad([self._word_ids(text) for text in texts], PADDING_WORD)
-        if self.agreement_vocabulary:
-            # Mentions and numbers have become placeholders, which a text tower would take for words.
-            plain = [text.replace("<user>", " ").replace("<num>", " ") for text in texts]
-            data["agreement_ids"] = torch.tensor([one.ids for one in self._agreement_speller.encode_batch(plain)])
-        if "picture_mask" in self.model_input_names:
-            data["picture_mask"] = torch.tensor(pictured).long()[:, None]
-        return data
+        return tensors(self.word_arrays(posts))
+
+    def encode_picture(self, image: Picture, augment_seed: int | None = None) -> Tensor:
+        return torch.from_numpy(self.pixel_array(image, augment_seed))
 
     def open_picture(self, image: Picture, formats: tuple[str, ...] | None = None) -> Image.Image:
         """The picture as a person sees it, for code that has a checkpoint and not this package."""
         return open_image(image, formats)
 
-    def encode_picture(self, image: Picture, augment_seed: int | None = None) -> Tensor:
-        """(colours, height, width)"""
-        square = crop(
-            open_image(image), self.image_size, augment_seed, self.whole_picture, self.crop_share, self.resample
-        )
-        return normalize(pil_to_tensor(square) / 255, self.image_mean, self.image_std, inplace=True)
-
-    def clean(self, text: str) -> str:
-        """The text as the model sees it."""
-        check_text(text)
-        is_normalized = self.normalize_text and self.text_cleaning in ("light", "benchmark")
-        return clean(normalized(text) if is_normalized else text, self.text_cleaning)
-
-    def cuts(self, text: str) -> bool:
-        """Whether the text has more than `max_tokens`. A short one, as nearly all are, is not even counted."""
-        is_long = len(text.encode(errors="replace")) > self.max_tokens // 2
-        return is_long and len(self._tokenize([self.clean(text)])[0]) > self.max_tokens - 2
-
-    def count_tokens(self, posts: Sequence[Mapping[str, Any]]) -> list[int]:
-        """How many tokens of each post the text's encoder reads, for putting like with like in a batch."""
-        if not self.reads_writing:  # attributes are all of much the same length
-            return [len(tokens) for tokens in self._tokenize([self.clean(post["text"]) for post in posts])]
-        batches = (self.encode_words(posts[start : start + 256]) for start in range(0, len(posts), 256))
-        masks = ("attention_mask", "attribute_mask", "writing_mask")
-        return [count for batch in batches for count in torch.cat([batch[m] for m in masks], 1).sum(dim=1).tolist()]
-
-    def spell(self, phrases: Sequence[str]) -> list[list[int]]:
-        """Each attribute's tokens. It is spelt as if after a space, so its place in a list does not matter."""
-        return self._tokenize([" " + phrase.lower() for phrase in phrases]) if phrases else []
-
-    @property
-    def boundaries(self) -> tuple[int, int]:
-        return self.tokenizer.cls_token_id, self.tokenizer.sep_token_id
-
-    @property
-    def word_vocab_size(self) -> int:
-        return FIRST_WORD + len(self.word_list)
-
     @cached_property
-    def word_index(self) -> dict[str, int]:
-        return {word: index for index, word in enumerate(self.word_list, FIRST_WORD)}
+    def special_tokens(self) -> SpecialTokens:
+        return SpecialTokens(self.tokenizer.cls_token_id, self.tokenizer.sep_token_id, self.tokenizer.pad_token_id)
 
-    @property
-    def model_input_names(self) -> list[str]:
-        is_given = {
-            ("input_ids", "attention_mask"): True,
-            ("attribute_ids", "attribute_mask"): self.reads_attributes,
-            ("writing_ids", "writing_mask"): self.reads_writing,
-            ("word_ids",): self.has_film and self.film_generator == "gru",
-            ("agreement_ids",): bool(self.agreement_vocabulary),
-            ("pixel_values",): self.reads_pictures,
-            ("picture_mask",): self.has_film and self.optional_picture,
-        }
-        return [name for names, given in is_given.items() if given for name in names]
-
-    @cached_property
-    def _agreement_speller(self) -> Tokenizer:
-        return Tokenizer.from_str(str(self.agreement_vocabulary))
-
-    def _tokenize(self, texts: list[str]) -> list[list[int]]:
-        # `split_special_tokens` keeps a typed `</s>` or `[PAD]` as plain text.
+    def tokenize(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
 
-    def _enclose(self, tokens: list[int]) -> list[int]:
-        first, last = self.boundaries
-        return [first, *tokens[: self.max_tokens - 2], last]
-
-    def _batch(self, rows: Iterable[list[int]]) -> tuple[Tensor, Tensor]:
-        """The ids and the mask."""
-        rows = list(rows)
-        return _pad(rows, self.tokenizer.pad_token_id), _pad([[1] * len(row) for row in rows], 0)
-
-    def _word_ids(self, cleaned: str) -> list[int]:
-        return [self.word_index.get(word, UNKNOWN_WORD) for word in words(cleaned)[: self.max_words]]
+    def read_picture(self, picture: Image.Image) -> str:
+        return read_writing(picture, self.max_writing_tokens, torch.get_num_threads())
 
 
-def _pad(rows: list[list[int]], value: int) -> Tensor:
-    width = max(1, *map(len, rows))
-    return torch.tensor([row + [value] * (width - len(row)) for row in rows])
+def tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def _one_image(images: Any) -> Any:
-    return images if isinstance(images, list | tuple) else [images]
+    return images if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4 else [images]
 
 
 def _one_attribute_list(attributes: Any) -> Any:

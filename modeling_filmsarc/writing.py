@@ -5,27 +5,46 @@ import re
 from functools import cache
 from typing import Any
 
-import torch
+import numpy as np
 from PIL import Image
 
 from .errors import InputError, first_line
 from .text import check_text, unmarked
 
-MAX_SIDE = 1024  # a larger picture is shrunk to this
+READING_VERSION = 2  # goes up when the same picture gives other words
+MAX_SIDE = 1536  # a larger picture is shrunk to this
+SEARCH_AREA = 448 * 448  # lines are looked for in a copy of so many pixels, and then read from the picture itself
+LINE_HEIGHT = 48
+SQUEEZE = 0.75  # the reader's cost follows a line's width, and it takes narrow letters as well as wide ones
+MIN_SCORE = 0.5
 # Meme accounts' watermarks. In the benchmark's training split, they are only ever in sarcastic posts.
 _GIVEAWAY = re.compile(r"(?<!\S)\S*sarcas\S*", re.IGNORECASE)
 
 
-def read_writing(picture: Image.Image) -> str:
-    """Its lines from top to bottom, joined by spaces. Empty if it has none."""
-    scale = min(1, MAX_SIDE / max(picture.size))
-    small = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
-    # RapidOCR enlarges a picture until its short side is long enough, which for a thin strip takes gigabytes.
-    sheet = Image.new(
-        "RGB", (max(small.width, small.height // 2, 32), max(small.height, small.width // 2, 32)), "white"
-    )
+def read_writing(picture: Image.Image, max_words: int = 48, threads: int = 1) -> str:
+    """Its lines from top to bottom, joined by spaces, up to the one that reaches `max_words`."""
+    finder, reader = _engines(threads)
+    picture = _scaled(picture, min(1, MAX_SIDE / max(picture.size)))
+    small = _scaled(picture, min((SEARCH_AREA / picture.width / picture.height) ** 0.5, MAX_SIDE / max(picture.size)))
+    # The finder needs some room around a thin strip.
+    sheet = Image.new("RGB", (max(small.width, 96), max(small.height, 96)), "white")
     sheet.paste(small)
-    return " ".join(_engine()(sheet).txts or ())
+    if (boxes := finder(sheet).boxes) is None:
+        return ""
+    pixels, words = np.asarray(picture), list[str]()
+    for box in (boxes * np.divide(picture.size, small.size)).astype(np.float32):
+        line = Image.fromarray(reader.crop_text_regions(pixels, box[None])[0])
+        width = max(LINE_HEIGHT // 2, round(SQUEEZE * LINE_HEIGHT * line.width / line.height))
+        found = reader.recognize_txt([np.asarray(line.resize((width, LINE_HEIGHT)))[:, :, ::-1]])
+        words += found.txts[0].split() if found.scores[0] >= MIN_SCORE else []
+        if len(words) >= max_words:
+            break
+    return " ".join(words)
+
+
+def _scaled(picture: Image.Image, scale: float) -> Image.Image:
+    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+    return picture if size == picture.size else picture.resize(size, Image.Resampling.BILINEAR)
 
 
 def without_giveaways(writing: str) -> str:
@@ -39,7 +58,8 @@ def silence_onnx_runtime() -> None:
 
 
 @cache
-def _engine() -> Any:
+def _engines(threads: int) -> tuple[Any, Any]:
+    """One finds lines and one reads them. Each loads its model on first use, and any thread may call it."""
     silence_onnx_runtime()
     try:  # inside `try`, transformers does not demand these of checkpoints that read no writing
         import onnxruntime  # noqa: F401
@@ -51,7 +71,12 @@ def _engine() -> Any:
     settings = {
         "Global.log_level": "error",
         "Global.use_cls": False,  # it only turns upside-down lines over
-        "Det.limit_side_len": 480,  # the short side that a small picture is enlarged to
-        "EngineConfig.onnxruntime.intra_op_num_threads": torch.get_num_threads(),
+        "Global.use_preprocess_img": False,
+        "Global.use_vertical_padding": False,
+        "Det.limit_type": "max",
+        "Det.limit_side_len": MAX_SIDE,
+        "Rec.rec_img_shape": [3, LINE_HEIGHT, LINE_HEIGHT],  # a narrower line is padded to this width
+        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
+        "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
     }
-    return RapidOCR(params=settings)
+    return RapidOCR(params=settings | {"Global.use_rec": False}), RapidOCR(params=settings)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..configuration_filmsarc import LABELS
 from ..data.arguments import DataOptions
 from ..data.post import Wanted
 from ..data.posts import check_options, read_posts
@@ -22,6 +21,7 @@ from ..evaluation.metrics import confusion, describe, measure
 from ..evaluation.row_results import write_row_results
 from ..evaluation.selection import Selection, select_posts
 from ..inference.checkpoints import Checkpoint
+from ..reader import LABELS
 from .flags import STARTER, Parser, check_not_read, is_input, options_from, probability, scorer_from
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from transformers import HfArgumentParser
-
 from ..data.arguments import DATASET_HELP
 from ..data.inputs import INPUT_SUFFIXES, STANDARD_INPUT
 from ..data.post import SPLITS
@@ -18,21 +16,26 @@ from ..inference.scorer import Scorer
 from ..inference.starter import NAME as STARTER
 
 T = TypeVar("T")
+_PRECISIONS = {
+    "float32": "Score in float32: the default, except for the starter on a CPU.",
+    "int8": "Score in eight bits on the CPU: for the starter, and models that are fine-tuned from it.",
+    "bf16": "Score in bfloat16: faster than float32 where the hardware has it.",
+}
 _CHECKPOINT_FILES = ("config.json", "*.safetensors", "*_settings.json")
 
 
-class Parser(HfArgumentParser):
-    """Takes flags from dataclasses, and reports a wrong one in a line, without a usage that may run to pages."""
+class Parser(argparse.ArgumentParser):
+    """Takes flags from dataclasses, and reports a wrong one in a line, without a usage that may run to pages.
+
+    It spells them as `HfArgumentParser` does for `train`. Importing that would double the starter's time to answer.
+    """
 
     def __init__(self, command: str, description: str, *dataclasses: Any, **kwargs: Any) -> None:
-        super().__init__(
-            list(dataclasses),
-            prog=f"filmsarc {command}",
-            description=description,
-            allow_abbrev=False,
-            formatter_class=argparse.HelpFormatter,
-            **kwargs,
-        )
+        super().__init__(prog=f"filmsarc {command}", description=description, allow_abbrev=False, **kwargs)
+        for one in (one for kind in dataclasses for one in fields(kind)):
+            switch: dict[str, Any] = {"type": truth, "nargs": "?", "const": True} if one.type is bool else {}
+            names = dict.fromkeys((f"--{one.name}", f"--{one.name.replace('_', '-')}"))
+            self.add_argument(*names, default=one.default, **one.metadata, **switch)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See --help.")
@@ -58,7 +61,9 @@ class Parser(HfArgumentParser):
 
     def add_scoring(self) -> None:
         self.add_argument("--batch_size", type=count, default=32, help="Posts in a batch. Scores do not depend on it.")
-        self.add_argument("--bf16", action="store_true", help="Score in bfloat16: faster where the hardware has it.")
+        precisions = self.add_mutually_exclusive_group()
+        for name, text in _PRECISIONS.items():
+            precisions.add_argument(f"--{name}", action="store_const", const=name, dest="arithmetic", help=text)
         self.add_device()
 
     def add_threshold(self) -> None:
@@ -104,10 +109,22 @@ def post_from(flags: argparse.Namespace) -> dict[str, str]:
 
 
 def scorer_from(flags: argparse.Namespace, checkpoint: Checkpoint) -> Scorer:
-    scorer = Scorer(checkpoint, flags.device, flags.batch_size, flags.bf16)
-    if scorer.device.type == "cpu":
+    scorer = Scorer(checkpoint, flags.device, flags.batch_size, flags.arithmetic)
+    if scorer.engine.precision != "int8":  # that engine has its own store of memory
         keep_freed_memory()
     return scorer
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in ("yes", "true", "t", "y", "1", "no", "false", "f", "n", "0"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower()[0] in "yt1"
+
+
+def port(text: str) -> int:
+    if count(text) > 65_535:
+        raise argparse.ArgumentTypeError(f"{text} is above 65535")
+    return int(text)
 
 
 def probability(text: str) -> float:

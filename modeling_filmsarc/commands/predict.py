@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
         raise InputError("Give either a table, or one post with --text and --image.")
     check_not_read(flags.output, *inputs)
 
-    options, config = options_from(flags, TableOptions), checkpoint.config
+    options, config = options_from(flags, TableOptions), checkpoint.traits
     rows = rows_of_posts(inputs, options, config) if inputs else one_post(post, options, config)
     check_output(flags.output, (cells for cells, _ in rows))
     threshold = config.threshold if flags.threshold is None else flags.threshold

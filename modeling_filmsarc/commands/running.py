@@ -7,8 +7,6 @@ import os
 import sys
 import warnings
 
-import transformers
-from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError
 
 from ..errors import InputError
@@ -19,14 +17,17 @@ def run(command: str, argv: list[str]) -> int:
         sys.stdout.reconfigure(encoding="utf-8", newline="")  # posts come out verbatim, whatever the locale
     logging.basicConfig(format="%(message)s")
     logging.getLogger("modeling_filmsarc").setLevel(logging.INFO)
-    shows_transfers = not are_progress_bars_disabled()
-    transformers.logging.disable_progress_bar()  # for loading and writing weights; it silences the Hub's bars too
-    if shows_transfers:
-        enable_progress_bars()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-            return importlib.import_module(f".{command}", __package__).main(argv)
+            module = importlib.import_module(f".{command}", __package__)
+            if "transformers" in sys.modules:
+                from transformers.utils.logging import set_tqdm_hook
+
+                from ..backbones import no_bar
+
+                set_tqdm_hook(no_bar)
+            return module.main(argv)
     except BrokenPipeError:  # as in `filmsarc predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

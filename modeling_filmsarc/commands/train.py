@@ -3,10 +3,10 @@
 import logging
 import random
 
-from ..configuration_filmsarc import LABELS
 from ..data.registry import dataset_title
 from ..evaluation.metrics import describe
 from ..inference.memory import prepare_cpu_training
+from ..reader import LABELS
 from ..training.arguments import Settings, settings_from
 from ..training.flags import given_flags
 from ..training.run import Outcome, train

@@ -2,18 +2,20 @@
 
 import atexit
 import hashlib
+import os
 import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
 
+from huggingface_hub.constants import HF_HOME
+
 from .files import write_whole
 
 
 def cache_folder(name: str) -> Path:
-    import datasets  # which takes a second, so only on need
-
-    return Path(datasets.config.HF_DATASETS_CACHE) / "filmsarc" / name
+    """Found as `datasets` finds its own. Importing that to ask would take a second."""
+    return Path(os.environ.get("HF_DATASETS_CACHE") or Path(HF_HOME, "datasets"), "filmsarc", name).expanduser()
 
 
 @cache

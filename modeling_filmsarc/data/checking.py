@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 
-from ..configuration_filmsarc import LABELS
 from ..errors import InputError
+from ..reader import LABELS
 from .pictures import check_pictures
 from .post import Post
 

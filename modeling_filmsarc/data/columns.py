@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..configuration_filmsarc import FilmSarcConfig
 from ..errors import InputError
+from ..reader import Traits
 from ..text import attribute_words, check_text, is_missing
 from .cells import is_blank, listed, plain
 from .fields import Field, root
@@ -47,13 +47,13 @@ class LabelOptions(TableOptions):
     sincere_label: str | None = field(default=None, metadata={"help": "The same for posts that are not sarcastic."})
 
 
-def required_roles(config: FilmSarcConfig) -> list[str]:
+def required_roles(config: Traits) -> list[str]:
     """The columns without which a checkpoint cannot score a post."""
     needs = {"text": not config.reads_writing, "image": config.needs_picture, "attributes": config.needs_attributes}
     return [role for role, is_needed in needs.items() if is_needed]
 
 
-def check_one_post(post: Collection[str], config: FilmSarcConfig) -> None:
+def check_one_post(post: Collection[str], config: Traits) -> None:
     """For a post that is given as flags."""
     if missing := [f"--{role}" for role in required_roles(config) if role not in post]:
         raise InputError(f"This checkpoint needs {' and '.join(missing)}.")

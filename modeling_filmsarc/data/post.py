@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from ..configuration_filmsarc import Reader
+from ..reader import Reader
 
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image, List, Value
 
-from ..configuration_filmsarc import LABELS
 from ..errors import InputError
+from ..reader import LABELS
 from ..text import unmarked
 from .arguments import DataOptions
 from .checking import usable

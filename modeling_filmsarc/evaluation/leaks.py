@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..configuration_filmsarc import LABELS
 from ..data.post import Post
+from ..reader import LABELS
 from .metrics import measure
 
 CHANCE = 1e-4  # a finding is one that luck would give less often than this

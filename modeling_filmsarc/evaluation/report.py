@@ -40,7 +40,7 @@ class Report:
         self.probabilities, self.labels = scored.probabilities[scored.places], self._fair(labels[scored.places])
         self.labelled = int((~np.isnan(self.labels)).sum())
         checkpoint = self._checkpoint(options.model)
-        self.threshold = checkpoint.config.threshold if checkpoint else 0.5
+        self.threshold = checkpoint.traits.threshold if checkpoint else 0.5
         self.called = self.probabilities >= self.threshold
         self.rates = self._error_rates(checkpoint)
         self.whole = self._estimate(np.arange(len(self.called)), MIN_LABELS)
@@ -86,7 +86,7 @@ class Report:
             raise InputError(f"{self.scored.source.name} was scored by several models. Score it anew with one.")
         name = name or next((one for one in names if one == STARTER or Path(one, "config.json").is_file()), None)
         if checkpoint := Checkpoint(name) if name else None:
-            self.cautions += checkpoint.config.cautions
+            self.cautions += checkpoint.traits.cautions
         return checkpoint
 
     def _error_rates(self, checkpoint: Checkpoint | None) -> ErrorRates | None:

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass, field, replace
 
-from ..configuration_filmsarc import LABELS
 from ..data.cache import file_digest
 from ..data.checking import label_counts, usable
 from ..data.post import Post
@@ -11,6 +10,7 @@ from ..data.posts import remove_marks
 from ..data.splits import fill_splits, subset
 from ..errors import InputError
 from ..inference.checkpoints import SETTINGS_FILE, Checkpoint
+from ..reader import LABELS
 from .cautions import too_few
 from .leaks import labels_of
 

@@ -1,31 +1,34 @@
-"""Opening a checkpoint with the installed code. Nothing that is inside a checkpoint is run or unpickled."""
+"""Opening a checkpoint with the installed code. Nothing that is inside a checkpoint is run or unpickled.
 
+torch is imported only on need, because the starter can score without it.
+"""
+
+from __future__ import annotations
+
+import hashlib
 import json
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from safetensors import SafetensorError
-from transformers import PreTrainedConfig
-from transformers.utils import cached_file
 
-from ..backbones import located, quiet
-from ..configuration_filmsarc import FilmSarcConfig
 from ..data.files import read_json
 from ..errors import InputError, first_line
-from ..modeling_filmsarc import FilmSarcModel
-from ..pipeline_filmsarc import FilmSarcPipeline
-from ..processing_filmsarc import FilmSarcProcessor
+from ..reader import Traits
 from . import starter
-from .hardware import usable_device
 from .seen_posts import SEEN_FILE, SeenPosts
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..configuration_filmsarc import FilmSarcConfig
+    from ..modeling_filmsarc import FilmSarcModel
+    from ..pipeline_filmsarc import FilmSarcPipeline
+    from ..processing_filmsarc import FilmSarcProcessor
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ ONNX_FILE = "model.onnx"
 SETTINGS_FILE = "training_settings.json"
 RESULTS_FILE = "test_results.json"
 PREDICTIONS_FILE = "test_predictions.jsonl"
+_MODEL_FILES = ("config.json", "processor_config.json", "tokenizer.json", "model*.safetensors", f"{ONNX_FILE}*")
 
 
 def load_detector(
@@ -42,7 +46,7 @@ def load_detector(
     revision: str | None = None,
     **options: Any,
 ) -> FilmSarcPipeline:
-    """The `sarcasm-detection` pipeline of a checkpoint. It gives the verdicts that `filmsarc predict` gives.
+    """The `sarcasm-detection` pipeline of a checkpoint. It scores in float32, with the checkpoint's threshold.
 
     Args:
         checkpoint: "starter", a folder or a Hub id. The starter downloads its backbones on first use.
@@ -61,13 +65,31 @@ class Checkpoint:
         # A checkpoint of the user's own may lie in a folder of that name.
         self.is_starter = self.name == starter.NAME and not Path(self.name, "config.json").is_file()
         self.folder = starter.FILES if self.is_starter else Path(self.name)  # of its records; none on the Hub
-        if not self.is_starter:
+        self.traits = Traits()
+        if self.is_starter:
+            vars(self.traits).update(read_json(self.folder / "config.json"))
+        else:
             check_location(self.name, "The checkpoint")
-        with self._opening():
-            values, _ = PreTrainedConfig.get_config_dict(**located(str(self.folder)))
-            if values.get("model_type") != FilmSarcConfig.model_type:
-                raise InputError(f"it is not a filmsarc checkpoint: its model type is {values.get('model_type')}.")
-            self.config = FilmSarcConfig.from_dict(values)
+            self.traits = self.config
+
+    @cached_property
+    def config(self) -> FilmSarcConfig:
+        from .loading import read_config
+
+        return read_config(self.name, str(self.folder) if self.is_starter else self.name)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It changes with anything that could change a score."""
+        if self.is_starter:
+            return starter.fingerprint()
+        if not self.folder.is_dir():  # the Hub's client keeps files in a folder that is named by their commit
+            return Path(str(self._file("config.json"))).parent.name[:16]
+        content = hashlib.sha256()
+        for path in sorted(path for pattern in _MODEL_FILES for path in self.folder.glob(pattern)):
+            with path.open("rb") as file:
+                content.update(hashlib.file_digest(file, "sha256").digest())
+        return content.hexdigest()[:16]
 
     @property
     def is_onnx(self) -> bool:
@@ -80,81 +102,61 @@ class Checkpoint:
     def held_out(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each dataset, the probabilities and the labels of the posts on which its run reported."""
         path, rows = self.folder / PREDICTIONS_FILE, defaultdict(list)
-        with self._opening():
+        try:
             for row in map(json.loads, path.read_bytes().splitlines() if path.is_file() else ()):
                 rows[row.get("dataset")].append((float(row.get("probability")), int(row.get("label"))))
+        except (TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{path} is damaged: {first_line(error)}") from None
         return [(both[:, 0], both[:, 1]) for both in map(np.array, rows.values())]
 
     @cached_property
     def seen_posts(self) -> SeenPosts:
         """Unlike the other records, this one is published with a checkpoint."""
-        repo, revision = located(str(self.folder) if self.is_starter else self.name).values()
-        with self._opening():
-            path = cached_file(repo, SEEN_FILE, revision=revision, _raise_exceptions_for_missing_entries=False)
-            return SeenPosts.from_record(read_json(Path(path)) if path else {})
+        path = self._file(SEEN_FILE)
+        try:
+            return SeenPosts.from_record(read_json(path) if path else {})
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged: {first_line(error)}") from None
 
     def detector(self, device: str | torch.device | None = None, **options: Any) -> FilmSarcPipeline:
+        from ..pipeline_filmsarc import FilmSarcPipeline
+        from .hardware import usable_device
+
         where, (model, processor) = usable_device(device), self.load()
         self.repeat_cautions()
-        return FilmSarcPipeline(
-            model, processor=processor, device=where, **{"threshold": self.config.threshold, **options}
-        )
+        options.setdefault("threshold", self.traits.threshold)
+        return FilmSarcPipeline(model, processor=processor, device=where, **options)
 
     def repeat_cautions(self) -> None:
-        for caution in self.config.cautions:
+        for caution in self.traits.cautions:
             logger.warning("Warning: %s", caution)
 
     def load(self, text_cleaning: str | None = None) -> tuple[FilmSarcModel, FilmSarcProcessor]:
         """`text_cleaning` replaces the saved kind."""
+        from .loading import load_model
+
         if self.is_onnx:
             raise InputError(
                 f"{self.name} is an ONNX export, which can only score. Name the checkpoint it was made from."
             )
         processor = self.processor(text_cleaning)
-        with self._opening():
-            loaded: Any = FilmSarcModel.from_pretrained(
-                **self._source, config=self.config, use_safetensors=True, output_loading_info=True
-            )
-        model, report = loaded
-        if report["missing_keys"]:
-            raise InputError(f"The checkpoint {self.name} lacks weights, such as {min(report['missing_keys'])}.")
-        if report["unexpected_keys"]:
-            raise InputError(
-                f"The checkpoint {self.name} has weights that FilmSarcModel has no place for, such as "
-                f"{min(report['unexpected_keys'])}. If a subclass saved it, open it with that class."
-            )
-        return model, processor
+        return load_model(self.name, self._source, self.config), processor
 
     def processor(self, text_cleaning: str | None = None) -> FilmSarcProcessor:
-        source, config = dict(self._source), self.config
-        if text_cleaning:
-            source["text_cleaning"] = text_cleaning
-        with self._opening():
-            processor: Any = FilmSarcProcessor.from_pretrained(**source, trust_remote_code=False)
-        if (
-            any(
-                getattr(processor, name) != getattr(config, name)
-                for name in ("without", "reads_pictures", "reads_writing")
-            )
-            or (config.has_gru and processor.word_vocab_size != config.word_vocab_size)
-            or bool(processor.agreement_vocabulary) != config.has_agreement
-        ):
-            raise InputError(f"The processor in {self.name} is missing or belongs to another model.")
-        return processor
+        from .loading import load_processor
+
+        return load_processor(self.name, self._source, self.config, text_cleaning)
+
+    def _file(self, file: str) -> Path | None:
+        from .loading import find_file
+
+        return find_file(self.name, str(self.folder) if self.is_starter else self.name, file)
 
     @cached_property
-    def _source(self) -> dict[str, Any]:
-        return located(str(starter.assembled(self.config)) if self.is_starter else self.name)
+    def _source(self) -> str:
+        from .starter_assembly import assembled
 
-    @contextmanager
-    def _opening(self) -> Iterator[None]:
-        try:
-            with quiet():  # transformers warns about SigLIP's default token ids, which no checkpoint uses
-                yield
-        except (TypeError, AttributeError) as error:
-            raise InputError(f"Cannot open the checkpoint {self.name}: its JSON files are damaged ({error}).") from None
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            raise InputError(f"Cannot open the checkpoint {self.name}: {first_line(error)}") from None
+        return str(assembled(self.config)) if self.is_starter else self.name
 
 
 def check_location(name: str, what: str) -> None:

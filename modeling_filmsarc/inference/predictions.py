@@ -10,14 +10,13 @@ from typing import Any
 import pyarrow as pa
 from tqdm.auto import tqdm
 
-from ..configuration_filmsarc import LABELS, FilmSarcConfig
 from ..data.columns import PostReader, TableOptions, check_one_post, optional_roles, required_roles
 from ..data.post import Post, Wanted
 from ..data.source import Source
 from ..data.tables import unused_name
 from ..data.writers import open_writer
 from ..errors import InputError
-from ..modeling_filmsarc import NEEDS_ATTRIBUTES
+from ..reader import LABELS, NEEDS_ATTRIBUTES, Traits
 from .scorer import Scorer
 
 logger = logging.getLogger(__name__)
@@ -60,12 +59,12 @@ class PostRows:
                 yield [*map(row.get, self.columns), *file], reader.read(number, row)
 
 
-def rows_of_posts(inputs: Sequence[str], options: TableOptions, config: FilmSarcConfig) -> PostRows:
+def rows_of_posts(inputs: Sequence[str], options: TableOptions, config: Traits) -> PostRows:
     opener = options.opener(config.reads_writing)
     return PostRows([_reader(source, options, config) for given in inputs for source in opener.open(given)])
 
 
-def _reader(source: Source, options: TableOptions, config: FilmSarcConfig) -> PostReader:
+def _reader(source: Source, options: TableOptions, config: Traits) -> PostReader:
     if not source.columns:  # an empty JSON file, with nothing to score
         return PostReader(source, options, [], [])
     required = [role for role in required_roles(config) if role != "attributes"]
@@ -79,7 +78,7 @@ def _reader(source: Source, options: TableOptions, config: FilmSarcConfig) -> Po
     return reader
 
 
-def one_post(post: dict[str, str], options: TableOptions, config: FilmSarcConfig) -> PostRows:
+def one_post(post: dict[str, str], options: TableOptions, config: Traits) -> PostRows:
     check_one_post(post, config)
     options = TableOptions(image_dir=options.image_dir, allow_missing_pictures=options.allow_missing_pictures)
     reader = PostReader(Source.of_records("the post", [post]), options, [], optional_roles(Wanted.by(config)))

@@ -1,54 +1,59 @@
 """Scoring many posts, of which some may be faulty."""
 
-import logging
+import os
+import platform
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..data.checking import without_problems
 from ..data.pictures import Fetcher
 from ..data.post import Post
 from ..errors import InputError
-from ..modeling_filmsarc import NEEDS_ATTRIBUTES, FilmSarcModel
-from .checkpoints import ONNX_FILE, Checkpoint
-from .fast_paths import fold_batch_norms, to_bfloat16
-from .hardware import native_bfloat16, usable_device
-from .onnx_model import OnnxModel
-
-logger = logging.getLogger(__name__)
+from ..reader import NEEDS_ATTRIBUTES
+from .checkpoints import Checkpoint
+from .engine import Answer, Engine
+from .int8_engine import Int8Engine
 
 T = TypeVar("T")
-
 BATCHES_AT_ONCE = 8  # read together, to fetch their pictures in parallel and to batch like lengths
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/accel", "/dev/dri")
+
+
+def choose_engine(checkpoint: Checkpoint, device: str | None, batch_size: int, precision: str | None) -> Engine:
+    """`precision` is "float32", "bf16" or "int8". By default it is int8 for the starter on a CPU, and else float32."""
+    if precision == "int8" and device not in (None, "cpu"):
+        raise InputError("--int8 runs on the CPU: leave out --device.")
+    if precision == "int8" or (checkpoint.is_starter and not precision and _is_cpu(device)):
+        return Int8Engine(checkpoint, batch_size)
+    from .torch_engine import TorchEngine
+
+    return TorchEngine.of(checkpoint, device, batch_size, precision)
+
+
+def _is_cpu(device: str | None) -> bool:
+    """torch takes seconds to load, so on Linux it is asked only if there is a GPU's driver."""
+    if device or (platform.system() == "Linux" and not any(map(os.path.exists, _GPU_DRIVERS))):
+        return device in (None, "cpu")
+    from .hardware import has_accelerator
+
+    return not has_accelerator()
 
 
 class Scorer:
     def __init__(
-        self, checkpoint: Checkpoint, device: str | None = None, batch_size: int = 32, bf16: bool = False
-    ) -> None:
-        self.config, self.batch_size, self.fetcher = checkpoint.config, batch_size, Fetcher()
-        self.name = checkpoint.name
-        self.model: FilmSarcModel | OnnxModel
+        self, checkpoint: Checkpoint, device: str | None = None, batch_size: int = 32, precision: str | None = None,
+        engine: Engine | None = None,
+    ) -> None:  # fmt: skip
+        self.checkpoint, self.config, self.name = checkpoint, checkpoint.traits, checkpoint.name
+        self.batch_size, self.fetcher = batch_size, Fetcher()
         checkpoint.repeat_cautions()
-        if checkpoint.is_onnx:
-            if bf16 or device not in (None, "cpu"):
-                raise InputError("An ONNX export runs on the CPU as it was written: leave out --bf16 and --device.")
-            self.device, self.processor = torch.device("cpu"), checkpoint.processor()
-            self.model = OnnxModel(checkpoint.folder / ONNX_FILE)
-            return
-        self.device = usable_device(device)
-        self.model, self.processor = checkpoint.load()
-        fold_batch_norms(torch.nn.Module.to(self.model, self.device))
-        if bf16:
-            if not native_bfloat16(use_cpu=self.device.type == "cpu"):
-                logger.warning("This hardware has no bfloat16 of its own, so --bf16 will probably be slower.")
-            to_bfloat16(self.model)
+        self.engine = engine or choose_engine(checkpoint, device, batch_size, precision)
+        self.processor = self.engine.processor
 
     def chunks(self, items: Iterable[T]) -> Iterator[list[T]]:
         """Pieces of the size that `score` is best given."""
@@ -58,28 +63,25 @@ class Scorer:
 
     def score(self, posts: list[Post]) -> list[float | None]:
         """Each post's probability of sarcasm. One that cannot be scored gets None, and its `problem` says why."""
+        return [answer and answer.probability for answer in self.answers(posts)]
+
+    def answers(self, posts: list[Post]) -> list[Answer | None]:
         with TemporaryDirectory(prefix="filmsarc-") as folder:
             if self.config.reads_pictures:
                 self.fetcher.localize(posts, Path(folder))
-            return self._score(posts)
+            for post in posts:
+                if self.config.needs_attributes and not post.attributes:
+                    post.problem = post.problem or NEEDS_ATTRIBUTES
+            found = iter(self.engine.answers([vars(post) for post in posts if not post.problem]))
+        return [None if post.problem else self._noted(post, next(found)) for post in posts]
 
-    def _score(self, posts: list[Post]) -> list[float | None]:
-        for post in posts:
-            if self.config.needs_attributes and not post.attributes:
-                post.problem = post.problem or NEEDS_ATTRIBUTES
-        order = sorted(range(len(posts)), key=lambda index: len(posts[index].text + (posts[index].writing or "")))
-        scores: dict[int, float] = {}
-        for start in range(0, len(order), self.batch_size):
-            batch = order[start : start + self.batch_size]
-            if (inputs := self._encode([posts[index] for index in batch])) is not None:
-                with torch.inference_mode():
-                    logits = self.model(**{name: one.to(self.device) for name, one in inputs.items()})[0]
-                probabilities = logits.softmax(dim=1)[:, 1].tolist()
-                scores |= zip((index for index in batch if not posts[index].problem), probabilities, strict=True)
-        for post in (posts[index] for index in scores):
-            if self.processor.cuts(post.text):
-                post.notes.append(f"only the first {self.processor.max_tokens} tokens of the text were read")
-        return [scores.get(index) for index in range(len(posts))]
+    def _noted(self, post: Post, answer: Answer | str) -> Answer | None:
+        if isinstance(answer, str):
+            post.problem = answer
+            return None
+        if self.processor.cuts(post.text):
+            post.notes.append(f"only the first {self.processor.max_tokens} tokens of the text were read")
+        return answer
 
     def score_all(self, posts: list[Post], title: str = "Scoring") -> list[float]:
         """For posts that have been checked. One that fails after all, as when its picture has gone, is an error."""
@@ -88,19 +90,3 @@ class Scorer:
             scores += [score for score in self.score(chunk) if score is not None]
         without_problems(posts, skip_bad_rows=False)
         return scores
-
-    def _encode(self, posts: list[Post]) -> dict[str, Tensor] | None:
-        """The tensors of those posts that can be read. Only when a batch fails are its posts tried one by one."""
-        if not (posts := [post for post in posts if not post.problem]):
-            return None
-        try:
-            return self.processor.encode([vars(post) for post in posts])
-        except InputError as error:
-            if len(posts) == 1:
-                posts[0].problem = str(error)
-                return None
-            for post in posts:
-                self._encode([post])
-            if not any(post.problem for post in posts):
-                raise
-            return self._encode(posts)

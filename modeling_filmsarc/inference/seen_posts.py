@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..configuration_filmsarc import Reader
 from ..data.post import Post
 from ..images import read_file
+from ..reader import Reader
 from ..text import clean, unmarked
 
 SEEN_FILE = "seen_posts.json"

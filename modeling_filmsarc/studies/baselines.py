@@ -19,8 +19,9 @@ from transformers import AutoTokenizer
 from ..configuration_filmsarc import FilmSarcConfig
 from ..data.post import Post
 from ..data.word_vectors import load_word_vectors
+from ..encoding import UNKNOWN_WORD
 from ..modeling_filmsarc import FilmSarcModel, FilmSarcOutput, FloatLinear, verdict
-from ..processing_filmsarc import UNKNOWN_WORD, FilmSarcProcessor
+from ..processing_filmsarc import FilmSarcProcessor
 from ..training import tiny
 from ..training.arguments import ModelArguments
 from ..training.assemble import assemble

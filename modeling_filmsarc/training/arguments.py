@@ -6,11 +6,12 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from ..configuration_filmsarc import BRANCHES, GENERATORS, POOLINGS, FilmSarcConfig, Reader, checked_branches
+from ..configuration_filmsarc import GENERATORS, POOLINGS, FilmSarcConfig
 from ..data.arguments import DATASET_HELP, DataOptions
 from ..data.posts import check_options
 from ..errors import InputError
 from ..inference.checkpoints import Checkpoint
+from ..reader import BRANCHES, Reader, checked_branches
 from ..text import CLEANINGS
 from .checks import check_installed, check_values
 from .presets import PRESETS, default_cleaning, default_preset, preset_values

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from PIL import Image
@@ -25,7 +26,7 @@ from ..data.files import write_whole
 from ..images import is_absent, open_image, picture_source, read_file
 from ..modeling_filmsarc import FilmSarcModel
 from ..processing_filmsarc import FilmSarcProcessor
-from ..writing import read_writing
+from ..writing import READING_VERSION
 
 BATCH_SIZE = 16
 _VERSION = 1  # goes up when the same weights and input give other features
@@ -98,10 +99,11 @@ class FeatureCache:
         return Path(str(self.captions), digest(ids.numpy().tobytes()))
 
 
-def cached_writing(image: object) -> str:
-    path = cache_folder("writing") / f"{_VERSION}-{version('rapidocr')}" / _picture_digest(image)
+def cached_writing(image: object, processor: FilmSarcProcessor) -> str:
+    settings = f"{READING_VERSION}-{version('rapidocr')}-{processor.max_writing_tokens}"
+    path = cache_folder("writing") / settings / _picture_digest(image)
     if not path.exists():
-        write_whole(path, read_writing(open_image(image)).encode())
+        write_whole(path, processor.read_picture(open_image(image)).encode())
     return path.read_text(encoding="utf-8")
 
 
@@ -117,7 +119,7 @@ class _Encoded:
 
 
 def _picture_digest(image: object) -> str:
-    if isinstance(image, Image.Image) or is_absent(image):
+    if isinstance(image, Image.Image | np.ndarray) or is_absent(image):
         picture = open_image(image)
         return digest(repr(picture.size).encode() + picture.tobytes())
     return digest(read_file(image))

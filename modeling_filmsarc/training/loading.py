@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-from ..configuration_filmsarc import LABELS, Reader
 from ..data.checking import label_counts, usable
 from ..data.post import SPLITS, Post, Wanted
 from ..data.posts import read_posts, remove_marks, sample_splits
@@ -12,6 +11,7 @@ from ..data.splits import fill_splits
 from ..errors import InputError
 from ..evaluation.leaks import flag_leak, text_leaks
 from ..processing_filmsarc import FilmSarcProcessor
+from ..reader import LABELS, Reader
 from .arguments import Settings
 
 logger = logging.getLogger(__name__)

@@ -106,7 +106,7 @@ def test_several_pictures_become_one_of_the_first_four():
 
 
 def test_the_picture_cache_has_a_limit_and_an_off_switch_and_respects_no_store(web, monkeypatch, tmp_path):
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path)
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path))
     picture = plain_picture() + bytes(400_000)
     web.files = dict.fromkeys("abc", picture) | {
         "secret": lambda: (200, picture, {"Cache-Control": "private, No-Store"})
