@@ -61,7 +61,7 @@ class FilmSarcConfig(PreTrainedConfig, Traits):
 
     model_type = "filmsarc"
     _auto_class = "AutoConfig"
-    keys_to_ignore_at_inference = ["tags"]
+    keys_to_ignore_at_inference = ["tags", "hidden_states", "attentions", "fusion"]
     sub_configs = dict.fromkeys(_DEFAULT_TYPES, AutoConfig)
 
     text_config: Any = None

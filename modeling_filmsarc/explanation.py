@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from .effects import word_effects
 from .errors import InputError
 from .pixels import visible_box
 from .reader import LABELS
@@ -32,7 +33,7 @@ def explain_post(model: "FilmSarcModel", processor: "FilmSarcProcessor", post: d
         attributes = [config.tagger_words[index] for index in output.tags[0].tolist()]
 
     # The last layer is linear, so the logit is the sum of each view's product with its own weights, and the bias.
-    sizes, logit = config.view_sizes, output.logits[0, 1].item()
+    sizes, logit = model.view_sizes, output.logits[0, 1].item()
     weights = dict(
         zip(sizes, (model.classifier.weight[0].float() / config.temperature).split([*sizes.values()]), strict=True)
     )
@@ -48,16 +49,17 @@ def explain_post(model: "FilmSarcModel", processor: "FilmSarcProcessor", post: d
         "heat_map": None,
         "coattention": None,
     }
+    explanation |= word_effects(model, processor, post | {"attributes": attributes}, inputs)
     if config.reads_writing:
         explanation["writing"] = post["writing"]
     if picture is not None and config.has_film:
         heat = _heat(model.filmed_network, weights["film"], *given["filmed_network"])
-        left, top, right, bottom = visible_box(picture.size, processor.whole_picture, processor.crop_share)
+        left, top, right, bottom = seen = visible_box(picture.size, processor.whole_picture, processor.crop_share)
         shift = 0 if config.vision.has_patches else (right - left) * (1 / len(heat) - 1 / processor.image_size) / 2
         left, top, right, bottom = box = [side - shift for side in (left, top, right, bottom)]
         row, column = divmod(int(heat.argmax()), heat.shape[1])
         peak = [left + (right - left) * (column + 0.5) / heat.shape[1], top + (bottom - top) * (row + 0.5) / len(heat)]
-        explanation["heat_map"] = {"values": heat.tolist(), "box": box, "peak": peak}
+        explanation["heat_map"] = {"values": heat.tolist(), "box": box, "seen": list(seen), "peak": peak}
     if attributes:
         explanation["coattention"] = _coattention(model, processor, post["text"], attributes, *given["coattention"])
     return explanation

@@ -99,6 +99,10 @@ class FilmedNetwork(nn.Module):
         self.head = nn.Sequential(nn.Conv2d(channels + 2, pooled, 1, bias=False), nn.BatchNorm2d(pooled), nn.ReLU())
         self.output = nn.Sequential(nn.Linear(pooled, output, bias=False), RowNorm(output), nn.ReLU())
 
+    @property
+    def is_frozen(self) -> bool:
+        return not any(weight.requires_grad for weight in self.stem[1].parameters())
+
     def forward(self, grid: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
         features = self.stem(with_coordinates(grid))
         for index, block in enumerate(self.blocks):

@@ -5,10 +5,12 @@ Equations 1 and 2 are in film.py, 3 to 5 in coattention.py, and 6 and 7 in `Film
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +26,7 @@ from .errors import InputError
 from .film import FilmedNetwork, FilmGenerator, TransformerFilmGenerator
 from .reader import NEEDS_ATTRIBUTES
 from .tagger import Head, Tagger
-from .text_encoder import States, Tokens, build_encoder, close_gaps, emptied, join, mean_state, read, read_pair
+from .text_encoder import Inner, States, Tokens, build_encoder, close_gaps, emptied, join, mean_state, read, read_pair
 
 if TYPE_CHECKING:
     # `save_pretrained` copies the files that are named here, so a checkpoint always has its pipeline.
@@ -39,11 +41,17 @@ class FilmSarcOutput(ModelOutput):
         loss: The cross-entropy, when labels are given.
         logits: (batch, 2), each row `[0, z]`, so that softmax gives the sigmoid of equation 7.
         tags: (batch, words), indices into `config.tagger_words`, when some post came without attributes.
+        hidden_states: On request, those of the text's encoder. A shared one has the picture's words after the text.
+        attentions: Likewise.
+        fusion: With `output_hidden_states`, equation 6's H: (batch, width).
     """
 
     loss: Tensor | None = None
     logits: Tensor | None = None
     tags: Tensor | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
+    fusion: Tensor | None = None
 
 
 @dataclass
@@ -91,6 +99,9 @@ class FilmSarcModel(PreTrainedModel):
     input_modalities = ["image", "text"]
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True  # in the text encoders
+    _supports_sdpa = True
+    # A subclass's own views by name. Each is built from the config, has a `size`, and gets P and `extra_values`.
+    extra_views: ClassVar[dict[str, Callable[[FilmSarcConfig], Any]]] = {}
 
     def __init__(self, config: FilmSarcConfig) -> None:
         super().__init__(config)
@@ -110,7 +121,9 @@ class FilmSarcModel(PreTrainedModel):
             self.agreement_encoder = config.vision.text_tower(config.agreement_config)
             self.agreement = Agreement(config.pooled_size)
         self.tagger = Tagger(config) if config.tagger_words else None
-        self.classifier = FloatLinear(sum(config.view_sizes.values()), 1)
+        self.own_views = nn.ModuleDict({name: build(config) for name, build in self.extra_views.items()})
+        self.view_sizes = config.view_sizes | {name: cast(Any, view).size for name, view in self.own_views.items()}
+        self.classifier = FloatLinear(sum(self.view_sizes.values()), 1)
         self.post_init()
         self.train()
 
@@ -128,26 +141,41 @@ class FilmSarcModel(PreTrainedModel):
         frozen: dict[str, Tensor] | None = None,
         writing_ids: Tensor | None = None,
         writing_mask: Tensor | None = None,
-    ) -> FilmSarcOutput:
+        extra_values: Tensor | None = None,
+        inputs_embeds: None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        return_dict: bool | None = None,
+    ) -> Any:
         """Score a batch from `FilmSarcProcessor`. A row whose `attribute_mask` is all 0 gets the tagger's words.
 
         `frozen` holds the "grid", "pooled" and "caption" of the posts with pictures, if they were computed before.
         """
+        if inputs_embeds is not None:  # peft always passes the name
+            raise InputError("This model joins its words as ids, so it cannot take `inputs_embeds`.")
+        asked = self._outputs(output_hidden_states=output_hidden_states, output_attentions=output_attentions)
         text, attributes = _tokens(input_ids, attention_mask), _tokens(attribute_ids, attribute_mask)
         pictures = self._see(pixel_values, picture_mask, agreement_ids, attributes, frozen)
         picture_mask, forgotten = self._hide_pictures(picture_mask, pictures.batch_size)
         words, tags = self._picture_words(attributes, _tokens(writing_ids, writing_mask), pictures, forgotten)
-        p, q = self._read(text, words)
-        views = {
+        p, q, inner = self._read(text, words, asked)
+        views: dict[str, Callable[[], Tensor]] = {
             "film": lambda: self._film_view(pictures, picture_mask, word_ids, p),
             "cls": lambda: self._text_view(p, q),
             "coattention": lambda: self.coattention(*p, *q),
             "agreement": lambda: self._agreement_view(pictures, picture_mask),
+            **{name: partial(view, p, extra_values) for name, view in self.own_views.items()},
         }
         # Equation 6: H = concat(Q_film, [CLS], Q_att).
-        fusion = torch.cat([views[name]().float() for name in self.config.view_sizes], dim=1)
+        fusion = torch.cat([views[name]().float() for name in self.view_sizes], dim=1)
         # Equation 7: y = sigmoid(z), where z = Wᵀ H + b.
-        return verdict(self.classifier(fusion) / self.config.temperature, labels, tags)
+        output = verdict(self.classifier(fusion) / self.config.temperature, labels, tags)
+        output = FilmSarcOutput(**output, **inner, fusion=fusion if "output_hidden_states" in asked else None)
+        return output if self._outputs(return_dict=return_dict) else output.to_tuple()
+
+    def _outputs(self, **given: bool | None) -> dict[str, bool]:
+        """Those of the switches that are on, in the call or else in the config."""
+        return {name: True for name, value in given.items() if (getattr(self.config, name) if value is None else value)}
 
     def _film_view(self, pictures: Pictures, mask: Tensor | None, word_ids: Tensor | None, p: States) -> Tensor:
         """Q_film: the picture's grid, scaled and shifted by the text."""
@@ -237,15 +265,16 @@ class FilmSarcModel(PreTrainedModel):
             words = join(words, writing, pad_id)
         return words if forgotten is None else emptied(words, forgotten), tags
 
-    def _read(self, text: Tokens | None, words: Tokens | None) -> tuple[Any, Any]:
-        """P and Q, each None where this model has no use for it."""
+    def _read(self, text: Tokens | None, words: Tokens | None, asked: dict[str, bool]) -> tuple[Any, Any, Inner]:
+        """P and Q, each None where this model has no use for it, and what else was asked of the text's encoder."""
         if not self.config.has_text_encoder:
-            return None, None
+            return None, None, {}
         if text is None:
             raise _missing("input_ids")
         if words is not None and self.config.shared_encoder:
-            return read_pair(self.text_encoder, text, words, self.config.pair_format)
-        return read(self.text_encoder, text), words and read(self.attribute_encoder, words)
+            return read_pair(self.text_encoder, text, words, self.config.pair_format, **asked)
+        p, inner = read(self.text_encoder, text, **asked)
+        return p, words and read(self.attribute_encoder, words)[0], inner
 
     def get_input_embeddings(self) -> Any:
         if self.config.has_text_encoder:
@@ -263,6 +292,10 @@ class FilmSarcModel(PreTrainedModel):
                 part.requires_grad_(False)
         if config.has_agreement:
             self.agreement_encoder.eval().requires_grad_(False)
+        if config.has_film and self.filmed_network.is_frozen:
+            # Frozen, as under peft, the FiLM branch keeps its statistics too: an adapter would not hold new ones.
+            for part in (self.filmed_network, *([self.agreement] if config.has_agreement else [])):
+                part.eval()
         return self
 
     @torch.no_grad()

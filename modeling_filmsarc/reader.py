@@ -1,6 +1,7 @@
-"""What a model reads of a post, and what it needs. Asking this loads no torch."""
+"""What a model reads of a post, what it needs, and how it answers. Asking this loads no torch."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from .errors import InputError
 
@@ -69,3 +70,10 @@ class Traits(Reader):
     def needs_attributes(self) -> bool:
         """Whether every post must bring its own attribute words."""
         return self.reads_attributes and not self.tagger_words
+
+
+def ranked(probability: float, threshold: float, top_k: int | None, words: dict[str, Any]) -> Any:
+    """A post's answer with the `words` of its picture or, with `top_k`, a list of so many answers."""
+    order = (1, 0) if probability >= threshold else (0, 1)
+    answers = [{"label": LABELS[n], "score": probability if n else 1 - probability, **words} for n in order]
+    return answers[0] if top_k is None else answers[:top_k]

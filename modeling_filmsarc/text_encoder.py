@@ -1,10 +1,13 @@
 """The BERT-like encoder that reads the text, and the handling of the token sequences that it is given."""
 
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
+
+Inner = dict[str, Any]  # an encoder's "hidden_states" and "attentions"
 
 
 class Tokens(NamedTuple):
@@ -33,12 +36,28 @@ def max_length(config: PreTrainedConfig) -> int:
     return getattr(config, "max_position_embeddings", 514) - 2
 
 
-def read(encoder: PreTrainedModel, tokens: Tokens) -> States:
+def read(encoder: PreTrainedModel, tokens: Tokens, **asked: bool) -> tuple[States, Inner]:
     ids, mask = (tensor[:, : max_length(encoder.config)] for tensor in tokens)
-    return States(encoder(input_ids=ids, attention_mask=mask).last_hidden_state, mask)
+    states, inner = _run(encoder, input_ids=ids, attention_mask=mask, **asked)
+    return States(states, mask), inner
 
 
-def read_pair(encoder: PreTrainedModel, text: Tokens, words: Tokens, pair_format: str) -> tuple[States, States]:
+def _run(encoder: PreTrainedModel, **inputs: Any) -> tuple[Tensor, Inner]:
+    """Only the plain kind of attention has weights to show, so it stands in while they are asked for."""
+    usual: Any = encoder.config._attn_implementation
+    with ExitStack() as stack:
+        if inputs.get("output_attentions") and usual != "eager":
+            encoder.set_attn_implementation("eager")
+            stack.callback(encoder.set_attn_implementation, usual)
+        output = encoder(**inputs, return_dict=True)
+    return output.last_hidden_state, {
+        name: output[name] for name in ("hidden_states", "attentions") if inputs.get(f"output_{name}")
+    }
+
+
+def read_pair(
+    encoder: PreTrainedModel, text: Tokens, words: Tokens, pair_format: str, **asked: bool
+) -> tuple[States, States, Inner]:
     """P and Q from one pass over `[CLS] text [SEP] words [SEP]`. Words that do not fit behind the text are cut.
 
     RoBERTa's format doubles the first `[SEP]`. BERT's does not, and gives the second sentence a token type of its own.
@@ -53,9 +72,9 @@ def read_pair(encoder: PreTrainedModel, text: Tokens, words: Tokens, pair_format
     inputs = {"input_ids": joined.ids, "attention_mask": joined.mask}
     if pair_format == "bert" and getattr(encoder.config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = joined.mask * (joined.mask.cumsum(dim=1) > text.mask.sum(dim=1, keepdim=True))
-    states, mask = encoder(**inputs).last_hidden_state, mask * fits
+    (states, inner), mask = _run(encoder, **inputs, **asked), mask * fits
     states = states.gather(1, (places * mask)[:, :, None].expand(-1, -1, states.shape[2]))
-    return States(states[:, :width], text.mask), States(states[:, width:], mask[:, width:])
+    return States(states[:, :width], text.mask), States(states[:, width:], mask[:, width:]), inner
 
 
 def mean_state(*parts: States) -> Tensor:

@@ -120,7 +120,7 @@ class ResNet(Vit):
         return type(pretrained)(**values | {key: values[key][:stages] for key in ("depths", "hidden_sizes")})
 
     def build(self, config: PreTrainedConfig) -> PreTrainedModel:
-        return AutoModel.from_config(config)
+        return AutoModel.from_config(config, attn_implementation="eager")  # it has none, and refuses any other kind
 
     def sizes(self, config: Any, stage: int) -> tuple[int, int]:
         return config.hidden_sizes[:stage][-1], config.hidden_sizes[-1]

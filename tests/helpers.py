@@ -8,10 +8,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import torch
 from PIL import Image, ImageDraw
@@ -24,6 +27,7 @@ from modeling_filmsarc.training.assemble import assemble
 from modeling_filmsarc.training.flags import given_flags
 
 ROOT = Path(__file__).parents[1]
+FILMSARC = Path(sys.executable).with_name("filmsarc")
 ABLATIONS = [[], ["film"], ["coattention"], ["cls"], ["film", "coattention"], ["film", "cls"], ["coattention", "cls"]]
 QUICK = ("--preset", "tiny", "--num_train_epochs", "1", "--per_device_train_batch_size", "8")
 SHORT = ("--max_eval_samples", 100, "--eval_strategy", "no", "--save_strategy", "no")
@@ -163,6 +167,22 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextmanager
+def listening(port, *command, **options):
+    """A server's process, once it answers on this port."""
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            while process.poll() is None:
+                with suppress(httpx.TransportError):
+                    httpx.get(f"http://127.0.0.1:{port}", timeout=60)
+                    break
+                time.sleep(0.1)
+            assert process.poll() is None
+            yield process
+        finally:
+            process.kill()
 
 
 def run(*command, env=None, **options):

@@ -34,7 +34,7 @@ def stand_ins(checkpoint, words_checkpoint, hub, tmp_path, monkeypatch):
     }
     for name, folder in backbones.items():
         monkeypatch.setitem(hub.repos, ("model", name), Repo.of(folder))
-    monkeypatch.setattr("modeling_filmsarc.processing_filmsarc.read_writing", lambda _: "some writing")  # it is slow
+    monkeypatch.setattr("modeling_filmsarc.processing_filmsarc.read_writing", lambda *_: "some writing")  # it is slow
     monkeypatch.chdir(tmp_path)
 
 
@@ -75,7 +75,7 @@ def test_the_how_to_runs(cli, export):
 def test_the_readmes_commands_run(cli, export, tmp_path):
     table = write_table(tmp_path / "new.csv", 40)
     pd.read_csv(table, dtype=str).assign(writing="closed").to_excel("posts.xlsx", index=False)
-    lines = re.findall(r"^filmsarc (?!app)(.* --.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    lines = re.findall(r"^filmsarc (?!app|serve)(.* --.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
     assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 8
 
 
@@ -84,7 +84,17 @@ def test_every_flag_in_the_manual_exists(capsys):
         with pytest.raises(SystemExit):
             main([command, "--help"])
     known = set(re.findall(r"--\w+", capsys.readouterr().out))
-    known |= {"--cpu", "--onnx", "--rounds", "--version"}  # accelerate's, and the benchmark's
+    known |= {
+        "--cpu",
+        "--onnx",
+        "--rounds",
+        "--version",
+        "--paths",
+        "--posts",
+        "--requests",
+        "--rm",
+        "--kills",
+    }  # accelerate's, and the benchmark's
     assert {flag for page in PAGES for flag in re.findall(r"--[a-z]\w+", page.read_text("utf-8"))} <= known
 
 

@@ -25,5 +25,9 @@ def main(argv: list[str]) -> int:
     else:
         shares = "  ".join(f"{name} {share:+.2f}" for name, share in found["shares"].items())
         print(f"{found['label']}, with a probability of sarcasm of {found['probability']:.4f}")
+        if alone := found["text_alone"]:
+            print(f"From the text alone, that would be {alone['probability']:.4f}")
+        for note in found["notes"]:
+            print(note)
         print(f"The logit, {found['logit']:+.2f}, is the sum of: {shares}\nThe figure is in {output}")
     return 0

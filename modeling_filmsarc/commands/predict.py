@@ -7,7 +7,7 @@ from ..data.writers import check_output
 from ..errors import InputError
 from ..inference.checkpoints import Checkpoint
 from ..inference.predictions import one_post, rows_of_posts, write_predictions
-from .flags import STARTER, Parser, check_not_read, is_input, options_from, post_from, scorer_from
+from .flags import STARTER, Parser, check_not_read, count, is_input, options_from, post_from, require, scorer_from
 
 
 def main(argv: list[str]) -> int:
@@ -19,6 +19,8 @@ def main(argv: list[str]) -> int:
     parser.add_post()
     parser.add_scoring()
     parser.add_threshold()
+    parser.add_argument("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster. --output is then a folder.")
+    parser.add_argument("--workers", type=count, help="With --ray. By default, one for each GPU, or else each core.")
     flags = parser.parse(argv)
     name, inputs, post = flags.checkpoint, flags.inputs, post_from(flags)
     if is_input(name) and not (post and Path(name).is_dir()):
@@ -26,10 +28,18 @@ def main(argv: list[str]) -> int:
     checkpoint = Checkpoint(name)
     if bool(inputs) == bool(post):
         raise InputError("Give either a table, or one post with --text and --image.")
+    if (flags.workers and not flags.ray) or (flags.ray and not (inputs and flags.output)):
+        raise InputError("--workers needs --ray, and --ray needs inputs and an --output folder.")
     check_not_read(flags.output, *inputs)
 
     options, config = options_from(flags, TableOptions), checkpoint.traits
     rows = rows_of_posts(inputs, options, config) if inputs else one_post(post, options, config)
-    check_output(flags.output, (cells for cells, _ in rows))
     threshold = config.threshold if flags.threshold is None else flags.threshold
+    if flags.ray:
+        require("ray", "ray")
+        from ..inference.parts import Job, write_parts
+
+        job = Job(name, flags.device, flags.batch_size, flags.arithmetic, threshold, flags.output, Path.cwd())
+        return int(bool(write_parts(job, rows, flags.ray, flags.workers)))
+    check_output(flags.output, (cells for cells, _ in rows))
     return int(bool(write_predictions(scorer_from(flags, checkpoint), rows, flags.output, threshold)))

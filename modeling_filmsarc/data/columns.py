@@ -15,6 +15,7 @@ from .inputs import Opener
 from .labels import LabelReader
 from .picture_cells import pictures_in
 from .post import SPLIT_NAMES, Post, Wanted
+from .sandbox import Sandbox
 from .source import Source
 
 logger = logging.getLogger(__name__)
@@ -38,13 +39,22 @@ class TableOptions:
     def opener(self, reads_writing: bool) -> Opener:
         """The names that mark a table's header. Memes need no column of texts, and Reddit's has another name."""
         others = (self.image_column, self.writing_column, "file_name") if reads_writing else ()
-        return Opener([self.text_column, root(self.text_column), "selftext", *others], self.encoding)
+        return Opener([self.text_column, root(self.text_column), "selftext", *others], self.encoding, sandbox_of(self))
 
 
 @dataclass
 class LabelOptions(TableOptions):
     sarcastic_label: str | None = field(default=None, metadata={"help": "Other names for it, such as ironic,satire."})
     sincere_label: str | None = field(default=None, metadata={"help": "The same for posts that are not sarcastic."})
+
+
+@dataclass
+class SandboxedOptions(LabelOptions):
+    sandbox: Sandbox | None = None
+
+
+def sandbox_of(options: TableOptions) -> Sandbox | None:
+    return options.sandbox if isinstance(options, SandboxedOptions) else None
 
 
 def required_roles(config: Traits) -> list[str]:
@@ -79,6 +89,7 @@ class PostReader:
         self.folder = Path(options.image_dir).expanduser() if options.image_dir else source.folder
         if options.image_dir and not Path(str(self.folder)).is_dir():
             raise InputError(f"--image_dir {options.image_dir} is not a folder.")
+        self.sandbox = sandbox_of(options)
         self.fields: dict[str, Field] = {}
         unknown = set(map(plain, source.columns)) - {"id", "split", "filename", *map(plain, vars(options).values())}
         for role in dict.fromkeys((*required, *optional)):
@@ -114,6 +125,8 @@ class PostReader:
     def _read_pictures(self, post: Post, cell: Any) -> None:
         try:
             if pictures := pictures_in(cell, self.folder):
+                if self.sandbox:
+                    self.sandbox.check(pictures)
                 post.image, post.more_images = pictures[0], pictures[1:]
         except InputError as error:
             post.lose_picture(str(error))

@@ -12,11 +12,11 @@ from ..errors import InputError, first_line
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """A hidden file to write, with the same suffix. It takes the place of `path` if all goes well."""
+def whole_file(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """A hidden file to write, beside `path` or in `scratch`. It takes the place of `path` if all goes well."""
     path = path.resolve()  # a link is followed, as a plain write would
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    partial = (scratch or path.parent) / f".partial-{uuid.uuid4().hex}{path.suffix}"
+    partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
         if path.exists():

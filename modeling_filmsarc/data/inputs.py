@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError, first_line
 from .post import SPLIT_NAMES
+from .sandbox import Sandbox
 from .source import Source
 from .tables import SUFFIXES, Row, Table
 from .unpacking import COMPRESSED, decompressed, piped, unzipped
@@ -34,6 +35,7 @@ _SAVED_DATASET = ("dataset_dict.json", "state.json")
 class Opener:
     header_names: Sequence[str] = ("text",)
     encoding: str | None = None
+    sandbox: Sandbox | None = None
 
     def open(self, given: str | Path) -> list[Source]:
         if str(given) == STANDARD_INPUT:
@@ -45,9 +47,10 @@ class Opener:
 
     def _file(self, path: Path, name: str, folder: Path) -> list[Source]:
         if path.suffix.lower() in COMPRESSED:
-            path = decompressed(path, name)
+            path = decompressed(path, name, self.sandbox)
         if path.suffix.lower() == ".zip":
-            return self._folder(unzipped(path, name, (*SUFFIXES, *PICTURE_SUFFIXES, ".arrow")), name, is_zip=True)
+            inside = unzipped(path, name, (*SUFFIXES, *PICTURE_SUFFIXES, ".arrow"), self.sandbox)
+            return self._folder(inside, name, is_zip=True)
         return [Source.of_table(Table(path, self.header_names, self.encoding, name, finds_exports=True), folder)]
 
     def _folder(self, folder: Path, name: str, is_zip: bool = False) -> list[Source]:
@@ -56,6 +59,8 @@ class Opener:
             return [source for path, one in named for source in self._file(path, one, path.absolute().parent)]
 
         if any((folder / file).is_file() for file in _SAVED_DATASET):
+            if self.sandbox:  # its index may name any file
+                raise InputError(f"{name} is a saved dataset, which is not read here. Save it as Parquet.")
             return _saved_dataset(folder, name)
         top = [path for path in _visible(folder, "*") + _visible(folder, "data/*") if _is_table(path)]
         if archive := [path for path in top if re.fullmatch(r"tweets?(-part\d+)?\.js", path.name)]:

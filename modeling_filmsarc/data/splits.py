@@ -3,10 +3,12 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from ..text import clean
 from .post import Post
 
+T = TypeVar("T")
 HELD_OUT = 0.1  # of the rows, for each missing split
 
 
@@ -47,7 +49,7 @@ def _deal(pool: list[Post], names: list[str], key: Callable[[Post], Hashable], c
             post.split = split
 
 
-def subset(posts: list[Post], size: int | None, seed: int) -> list[Post]:
+def subset(posts: list[T], size: int | None, seed: int) -> list[T]:
     """A random subset, in the first order. The head of a file would not do: the benchmark's are sorted by label."""
     if size is None or size >= len(posts):
         return posts

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -14,6 +14,7 @@ import fsspec
 
 from ..errors import InputError, first_line
 from .cache import scratch_folder
+from .sandbox import Sandbox
 
 COMPRESSED = (".gz", ".bz2", ".xz")
 MAX_UNPACKED_BYTES = 10_000_000_000
@@ -23,31 +24,31 @@ _FIRST_BYTES = {b"PAR1": ".parquet", b"\x1f\x8b": ".gz", b"{": ".json", b"[": ".
 def piped() -> Path:
     if sys.stdin.isatty():
         raise InputError("`-` stands for standard input, and nothing is piped into it.")
-    return _saved(sys.stdin.buffer, "standard input", "")
+    return _saved(sys.stdin.buffer, "standard input", "", None)
 
 
-def decompressed(path: Path, name: str) -> Path:
+def decompressed(path: Path, name: str, sandbox: Sandbox | None) -> Path:
     with _reading(name), fsspec.open(str(path), compression=fsspec.utils.infer_compression(path.name.lower())) as file:
-        return _saved(file, name, Path(path.stem).suffix)
+        return _saved(file, name, Path(path.stem).suffix, sandbox)
 
 
-def unzipped(path: Path, name: str, suffixes: Collection[str]) -> Path:
+def unzipped(path: Path, name: str, suffixes: Collection[str], sandbox: Sandbox | None) -> Path:
     """A folder of the files that have these suffixes."""
-    folder = Path(tempfile.mkdtemp(dir=scratch_folder()))
+    folder, check_size = _place(name, sandbox)
     with _reading(name), zipfile.ZipFile(path) as archive:
         members = [one for one in archive.infolist() if Path(one.filename).suffix.lower() in suffixes]
-        _check_size(sum(one.file_size for one in members), name)
+        check_size(sum(one.file_size for one in members))
         archive.extractall(folder, [one for one in members if not one.filename.startswith("__MACOSX/")])
     inside = list(folder.iterdir())
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
-def _saved(stream: IO[bytes], name: str, suffix: str) -> Path:
-    path = Path(tempfile.mkdtemp(dir=scratch_folder()), "posts")
-    with path.open("wb") as file:
+def _saved(stream: IO[bytes], name: str, suffix: str, sandbox: Sandbox | None) -> Path:
+    folder, check_size = _place(name, sandbox)
+    with (path := folder / "posts").open("wb") as file:
         for block in iter(lambda: stream.read(1 << 20), b""):
             file.write(block)
-            _check_size(file.tell(), name)
+            check_size(file.tell())
     return path.rename(path.with_suffix(suffix or _suffix(path)))
 
 
@@ -59,9 +60,15 @@ def _suffix(path: Path) -> str:
     return next((suffix for start, suffix in _FIRST_BYTES.items() if top.startswith(start)), ".csv")
 
 
-def _check_size(size: int, name: str) -> None:
-    if size > MAX_UNPACKED_BYTES:
-        raise InputError(f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes. Unpack it yourself.")
+def _place(name: str, sandbox: Sandbox | None) -> tuple[Path, Callable[[int], None]]:
+    """A new folder, and a check that so many bytes may go into it."""
+    limit, used = (sandbox.max_bytes, sandbox.used_bytes) if sandbox else (MAX_UNPACKED_BYTES, 0)
+
+    def check_size(size: int) -> None:
+        if used + size > limit:
+            raise InputError(f"{name} unpacks to more than the limit of {limit:,} bytes. Unpack it yourself.")
+
+    return Path(tempfile.mkdtemp(dir=sandbox.folder if sandbox else scratch_folder())), check_size
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from .files import whole_file
 
 Write = Callable[[list[list[Any]]], None]  # takes rows, each with a cell for every column
 
+RECORD_KEY = b"filmsarc"  # in a schema's metadata: what made the table, which Parquet and xlsx have room for
 XLSX_CELL_CHARACTERS = 32_767
 XLSX_ROWS = 1_048_575
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
@@ -48,12 +49,12 @@ def check_output(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
 
 
 @contextmanager
-def open_writer(path: Path | None, schema: pa.Schema) -> Iterator[Write]:
+def open_writer(path: Path | None, schema: pa.Schema, scratch: Path | None = None) -> Iterator[Write]:
     """Write in the format of the path's suffix or, without a path, verbatim CSV to standard output."""
     if path is None:
         yield _csv(sys.stdout, schema, as_text)
         return
-    with whole_file(path) as partial, _WRITERS[path.suffix.lower()](partial, schema) as write:
+    with whole_file(path, scratch) as partial, _WRITERS[path.suffix.lower()](partial, schema) as write:
         yield write
 
 
@@ -154,6 +155,7 @@ def _xlsx(path: Path, schema: pa.Schema) -> Iterator[Write]:
 
     with path.open("wb") as file:
         book = openpyxl.Workbook(write_only=True)  # keeps its rows on disk
+        book.properties.description = (schema.metadata or {}).get(RECORD_KEY, b"").decode() or None
         sheet = book.create_sheet("predictions")
         sheet.freeze_panes = "A2"
         for number, name in enumerate(schema.names, 1):

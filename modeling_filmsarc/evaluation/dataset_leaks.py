@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cache import digest
+from ..data.lookalikes import picture_groups
 from ..data.post import Post
-from ..errors import InputError
-from ..images import is_url, read_file
+from ..images import is_url
 from ..text import clean
 from .leaks import STRONG, TOO_STRONG, Leak, flag_leak, is_strong, labels_of, rule_score, text_leaks, token_leak
 
@@ -91,15 +90,15 @@ def _order_leak(
 
 
 def _duplicates(posts: list[Post]) -> Leak | None:
-    """Held-out posts whose text or picture is in training, always with one label."""
+    """Held-out posts whose text, or a copy of whose picture, is in training, always with one label."""
     known = [post for post in posts if post.split == "train"]
     held_out = [post for post in posts if post.split in ("validation", "test")]
     if not known or not held_out:
         return None
-    pictures = {image: _picture_key(image) for image in {post.image for post in posts}}
+    pictures = {image: f"picture {group}" for image, group in picture_groups(post.image for post in posts).items()}
     keys: dict[str, Callable[[Post], Hashable]] = {
         "text": lambda post: clean(post.text, "light").casefold(),
-        "picture": lambda post: pictures[post.image],
+        "picture": lambda post: pictures.get(post.image),
     }
     copied: dict[int, Post] = {}
     evidence: dict[str, Any] = {}
@@ -126,10 +125,3 @@ def _duplicates(posts: list[Post]) -> Leak | None:
         rule_score(guesses, labels_of(held_out)),
         "Keep each text and each picture in one split.",
     )
-
-
-def _picture_key(image: str | bytes | None) -> str | None:
-    try:
-        return str(image) if is_url(image) else digest(read_file(image))
-    except InputError:
-        return None

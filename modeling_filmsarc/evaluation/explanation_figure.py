@@ -1,16 +1,17 @@
-"""The figure of one decision. It is copied into a Space, so it imports nothing of filmsarc."""
+"""The figure of one decision."""
 
 import textwrap
 import warnings
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-MAX_WORDS, MAX_ATTRIBUTES = 24, 10
+MAX_WORDS, MAX_ATTRIBUTES, MAX_EFFECTS = 24, 10, 14
 TOWARDS, AGAINST = "#d9530f", "#4f46e5"
 NAMES = {"film": "FiLM", "cls": "[CLS]", "coattention": "Co-attention", "agreement": "Agreement", "bias": "Bias"}
 
@@ -18,7 +19,12 @@ NAMES = {"film": "FiLM", "cls": "[CLS]", "coattention": "Co-attention", "agreeme
 def draw_explanation(explanation: dict[str, Any], picture: Image.Image | None) -> Figure:
     """`picture` is the post's, upright and in RGB."""
     has_words = bool(explanation["coattention"] and np.size(explanation["coattention"]["values"]))
-    is_shown = {(_picture, 4.6): explanation["heat_map"], (_coattention, 3.9): has_words, (_shares, 3.7): True}
+    is_shown = {
+        (_effects, 3.7): any(explanation["effects"].values()),
+        (_picture, 4.6): explanation["heat_map"],
+        (_coattention, 3.9): has_words,
+        (_shares, 3.7): True,
+    }
     panels = [panel for panel, shown in is_shown.items() if shown]
     widths = [width for _, width in panels]
     figure = Figure(figsize=(max(6, sum(widths)), 5.2), layout="constrained")
@@ -44,18 +50,46 @@ def explanation_image(explanation: dict[str, Any], picture: Image.Image | None) 
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
-def _picture(axes: Axes, explanation: dict[str, Any], picture: Any) -> None:
-    heat, (left, top, right, bottom) = np.array(explanation["heat_map"]["values"]), explanation["heat_map"]["box"]
-    shown = picture.copy()
+def with_heat(heat_map: dict[str, Any], picture: Image.Image) -> Image.Image:
+    """The picture at 900 pixels at most, with the heat over all that the model saw of it, and the rest dimmed."""
+    shown, heat = picture.copy(), np.array(heat_map["values"])
     shown.thumbnail((900, 900))
-    axes.imshow(shown, extent=(0, picture.width, picture.height, 0))
-    smooth = Image.fromarray((heat / max(heat.max(), 1e-12)).astype("float32")).resize(
-        (224, 224), Image.Resampling.BICUBIC
-    )
-    strength = np.asarray(smooth).clip(0, 1)
-    axes.imshow(strength, cmap="turbo", vmin=0, vmax=1, alpha=0.25 + 0.3 * strength, extent=(left, right, bottom, top))
-    axes.set(xlim=(0, picture.width), ylim=(picture.height, 0), xticks=[], yticks=[])
-    axes.set_xlabel(f"Hiding the reddest cell moves the logit by {heat.max():.2g}", fontsize=9)
+    origin, end = np.reshape(heat_map["box"], (2, 2))
+    seen = np.reshape(heat_map["seen"], (2, 2))
+    corners = (seen * np.divide(shown.size, picture.size)).round().astype(int)
+    corners[1] = np.maximum(corners[1], corners[0] + 1)
+    # A convolution's cells are centred on their tiles' corners, so the outer ones must reach on to the edge.
+    cells = Image.fromarray(np.pad(heat / max(heat.max(), 1e-12), 1, "edge").astype(np.float32))
+    part = tuple(((seen - origin) / (end - origin) * heat.shape[::-1] + 1).flatten().tolist())
+    size = tuple((corners[1] - corners[0]).tolist())
+    strength = np.asarray(cells.resize(size, Image.Resampling.BICUBIC, part)).clip(0, 1)
+    cover = Image.new("RGBA", shown.size, (90, 90, 90, 150))
+    colours = colormaps["turbo"](strength, alpha=0.25 + 0.3 * strength, bytes=True)
+    cover.paste(Image.fromarray(np.asarray(colours)), tuple(corners[0].tolist()))
+    return Image.alpha_composite(shown.convert("RGBA"), cover).convert("RGB")
+
+
+def _effects(axes: Axes, explanation: dict[str, Any], _: object) -> None:
+    places = {"text": "", "attributes": " (shown)", "writing": " (written)"}
+    words = [(one, places[part]) for part, found in explanation["effects"].items() for one in found]
+    strongest = sorted(words, key=lambda word: -abs(word[0]["effect"]))[:MAX_EFFECTS]
+    values = [one["effect"] for one, _ in strongest]
+    axes.barh(range(len(values)), values, height=0.6, color=[TOWARDS if value > 0 else AGAINST for value in values])
+    labels = [_short(one["words"], 18) + place for one, place in strongest]
+    axes.set_yticks(range(len(values)), labels, parse_math=False, fontsize=9)
+    axes.axvline(0, color="black", linewidth=0.8)
+    reach = 1.1 * max(0.01, *map(abs, values))
+    axes.set(xlim=(-reach, reach), ylim=(len(values) - 0.5, -0.5))
+    axes.set_xlabel("← not sarcastic      sarcastic →", fontsize=9)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.set_title("Words that moved it most", fontsize=11)
+
+
+def _picture(axes: Axes, explanation: dict[str, Any], picture: Any) -> None:
+    axes.imshow(with_heat(explanation["heat_map"], picture))
+    axes.set(xticks=[], yticks=[])
+    peak = np.max(explanation["heat_map"]["values"])
+    axes.set_xlabel(f"Hiding the reddest cell moves the logit by {peak:.2g}", fontsize=9)
     axes.set_title("Where the FiLM branch looked", fontsize=11)
 
 
@@ -73,7 +107,7 @@ def _coattention(axes: Axes, explanation: dict[str, Any], _: object) -> None:
 
 def _shares(axes: Axes, explanation: dict[str, Any], _: object) -> None:
     values = [*explanation["shares"].values(), explanation["logit"]]
-    names = [*(NAMES[name] for name in explanation["shares"]), "Their sum"]
+    names = [*(NAMES.get(name, name) for name in explanation["shares"]), "Their sum"]
     bars = axes.barh(names, values, height=0.55, color=[TOWARDS if value > 0 else AGAINST for value in values])
     axes.bar_label(bars, fmt="%+.2f", padding=3, fontsize=9)
     axes.axvline(0, color="black", linewidth=0.8)

@@ -35,11 +35,19 @@ class ReportOptions:
 class Report:
     """The estimates are of the posts that were scored."""
 
-    def __init__(self, scored: Scored, labels: np.ndarray, by: Sequence[str], options: ReportOptions) -> None:
+    def __init__(
+        self,
+        scored: Scored,
+        labels: np.ndarray,
+        by: Sequence[str],
+        options: ReportOptions,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
         self.scored, self.cautions = scored, list[str]()
         self.probabilities, self.labels = scored.probabilities[scored.places], self._fair(labels[scored.places])
         self.labelled = int((~np.isnan(self.labels)).sum())
-        checkpoint = self._checkpoint(options.model)
+        checkpoint = checkpoint or self._checkpoint(options.model)
+        self.cautions += checkpoint.traits.cautions if checkpoint else []
         self.threshold = checkpoint.traits.threshold if checkpoint else 0.5
         self.called = self.probabilities >= self.threshold
         self.rates = self._error_rates(checkpoint)
@@ -85,9 +93,7 @@ class Report:
         if len(names := set(filter(None, self.scored.results("model")))) > 1 and not name:
             raise InputError(f"{self.scored.source.name} was scored by several models. Score it anew with one.")
         name = name or next((one for one in names if one == STARTER or Path(one, "config.json").is_file()), None)
-        if checkpoint := Checkpoint(name) if name else None:
-            self.cautions += checkpoint.traits.cautions
-        return checkpoint
+        return Checkpoint(name) if name else None
 
     def _error_rates(self, checkpoint: Checkpoint | None) -> ErrorRates | None:
         if self.labelled:

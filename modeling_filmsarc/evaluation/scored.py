@@ -20,12 +20,15 @@ class Sheet:
     """One table of posts as filmsarc wrote it, and as someone may since have edited it."""
 
     def __init__(self, name: str, options: LabelOptions, header_name: str) -> None:
-        source, *others = Opener([header_name], options.encoding).open(name)
-        if others:
-            raise InputError(f"{name} holds several tables. Name one.")
+        source, *others = sources = Opener([header_name], options.encoding).open(name)
+        if any(other.columns != source.columns for other in others):
+            raise InputError(f"{name} holds several tables with different columns. Name one.")
+        if others:  # the parts of a job on Ray
+            source = replace(source, name=name, count=sum(one.count for one in sources))
 
         def rows() -> Iterator[Row]:
-            return ((number, {key: unescaped(cell) for key, cell in row.items()}) for number, row in source.rows())
+            every = (row for one in sources for row in one.rows())
+            return ((number, {key: unescaped(cell) for key, cell in row.items()}) for number, row in every)
 
         self.source, self.options = replace(source, rows=rows), replace(options, allow_missing_pictures=True)
 

@@ -60,11 +60,12 @@ def load_detector(
 class Checkpoint:
     """`starter`, a folder, or a Hub id with perhaps an `@revision`. Naming one reads only its config."""
 
-    def __init__(self, name: str | os.PathLike[str]) -> None:
+    def __init__(self, name: str | os.PathLike[str], records: Path | None = None) -> None:
         self.name = os.fspath(name)
         # A checkpoint of the user's own may lie in a folder of that name.
         self.is_starter = self.name == starter.NAME and not Path(self.name, "config.json").is_file()
-        self.folder = starter.FILES if self.is_starter else Path(self.name)  # of its records; none on the Hub
+        self.folder = starter.FILES if self.is_starter else Path(self.name)  # it is not there for a Hub id
+        self.records = records or self.folder
         self.traits = Traits()
         if self.is_starter:
             vars(self.traits).update(read_json(self.folder / "config.json"))
@@ -97,11 +98,11 @@ class Checkpoint:
 
     def record(self, file: str) -> dict[str, Any]:
         """What its training run wrote into this file. A model that was saved from Python has none."""
-        return read_json(self.folder / file) if (self.folder / file).is_file() else {}
+        return read_json(self.records / file) if (self.records / file).is_file() else {}
 
     def held_out(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each dataset, the probabilities and the labels of the posts on which its run reported."""
-        path, rows = self.folder / PREDICTIONS_FILE, defaultdict(list)
+        path, rows = self.records / PREDICTIONS_FILE, defaultdict(list)
         try:
             for row in map(json.loads, path.read_bytes().splitlines() if path.is_file() else ()):
                 rows[row.get("dataset")].append((float(row.get("probability")), int(row.get("label"))))

@@ -67,14 +67,18 @@ class Graph:
         steps = weight.abs().amax(dim=1).clamp(min=1e-8) / 127
         rounded = (weight / steps[:, None]).round().to(torch.int8).T
 
-        zero, last, one = np.array(GELU_ZERO if gelu else 128, np.uint8), np.array([-1]), torch.ones(())
-        above = self.op("Mul", self.op("ReduceMax", x, last), one / (255 - int(zero)))
-        below = self.op("Mul", self.op("ReduceMin", x, last), one / -int(zero))
+        zero, last, one = GELU_ZERO if gelu else 128, np.array([-1]), torch.ones(())
+        above = self.op("Mul", self.op("ReduceMax", x, last), one / (255 - zero))
+        below = self.op("Mul", self.op("ReduceMin", x, last), one / -zero)
         step = self.op("Max", above, below, one * 1e-12)
-        x = self.op("QuantizeLinear", self.op("Mul", x, self.op("Reciprocal", step)), one, zero)
-        signed_zeros = np.zeros(len(steps), np.int8)
-        product = self.op("MatMulIntegerToFloat", x, rounded, one, steps, zero, signed_zeros, domain="com.microsoft")
+        product = self.byte_product(self.op("Mul", x, self.op("Reciprocal", step)), zero, rounded, steps)
         return self.op("Add", self.op("Mul", product, step), bias)
+
+    def byte_product(self, x: str, zero: int, matrix: Tensor, steps: Tensor) -> str:
+        """`x` is rounded to whole numbers from `-zero`, and each column of the int8 matrix has its own step."""
+        one, zeros = torch.ones(()), (np.array(zero, np.uint8), np.zeros(len(steps), np.int8))
+        x = self.op("QuantizeLinear", x, one, zeros[0])
+        return self.op("MatMulIntegerToFloat", x, matrix, one, steps, *zeros, domain="com.microsoft")
 
     def save(self, path: Path, outputs: dict[str, type]) -> None:
         for name, kind in outputs.items():

@@ -27,6 +27,7 @@ from .checkpoints import Checkpoint
 from .engine import Answer, RawPost
 
 SETTINGS, TOKENIZER, EMBEDDINGS, CLASSIFIER = "settings.json", "tokenizer.json", "embeddings.npy", "classifier.npy"
+PROBE, PROBE_WIDTH = "probe.onnx", 64
 BATCH_TOKENS = 192  # what is computed from so many stays in a core's cache
 # A post whose logit lies this near the threshold's is scored again in float32. Rounding can also change a tag.
 TEXT_MARGIN, TAGGED_MARGIN = 0.08, 0.2
@@ -145,8 +146,14 @@ class Int8Engine:
     def _run(self, part: str, exact: bool, values: np.ndarray) -> list[np.ndarray]:
         with self._lock:
             if (name := graph_file(part, exact)) not in self._sessions:
-                self._sessions[name] = _session(self.folder / name, exact)
+                self._sessions[name] = _session(self.folder / name, exact, not exact and self._overflows)
         return self._sessions[name].run(None, {"input": values})
+
+    @cached_property
+    def _overflows(self) -> bool:
+        """On an x86 CPU without VNNI, the quick product of unsigned and signed bytes is wrong for large ones."""
+        (total,) = _session(self.folder / PROBE).run(None, {"input": np.full((4, PROBE_WIDTH), 255, np.float32)})
+        return bool((total != 255 * 127 * PROBE_WIDTH).any())
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
@@ -163,7 +170,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _session(path: Path, exact: bool) -> Any:
+def _session(path: Path, exact: bool = False, unsigned: bool = False) -> Any:
     silence_onnx_runtime()
     import onnxruntime
 
@@ -171,8 +178,7 @@ def _session(path: Path, exact: bool) -> Any:
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     # The float32 weights are seldom used, so they stay in their mapped file.
     options.add_session_config_entry("session.disable_prepacking", str(int(exact)))
-    # An x86 CPU without VNNI would overflow in a product of unsigned and signed bytes. There this avoids those.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(unsigned)))
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors have no common base

@@ -20,7 +20,7 @@ from ..text_encoder import max_length
 from . import starter
 from .checkpoints import Checkpoint
 from .graph import Graph
-from .int8_engine import CLASSIFIER, EMBEDDINGS, SETTINGS, TOKENIZER, graph_file
+from .int8_engine import CLASSIFIER, EMBEDDINGS, PROBE, PROBE_WIDTH, SETTINGS, TOKENIZER, graph_file
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,8 @@ def write_graphs(checkpoint: Checkpoint, folder: Path) -> None:
             for part, describe in {"text": _text, "tagger": _tagger}.items():
                 graph = Graph(None if exact else samples)
                 graph.save(scratch / graph_file(part, exact), describe(graph, model))
+        probe, largest = Graph(None), torch.full((PROBE_WIDTH, PROBE_WIDTH), 127, dtype=torch.int8)
+        probe.save(scratch / PROBE, {probe.byte_product("input", 0, largest, torch.ones(PROBE_WIDTH)): np.float32})
         np.save(scratch / EMBEDDINGS, model.text_encoder.embeddings.word_embeddings.weight)
         classifier = torch.cat([model.classifier.weight[0], model.classifier.bias]) / model.config.temperature
         np.save(scratch / CLASSIFIER, classifier)

@@ -50,7 +50,7 @@ def load_model(name: str, source: str, config: FilmSarcConfig) -> FilmSarcModel:
 
 
 def load_processor(name: str, source: str, config: FilmSarcConfig, text_cleaning: str | None) -> FilmSarcProcessor:
-    changes = {"text_cleaning": text_cleaning} if text_cleaning else {}
+    changes: dict[str, Any] = {"text_cleaning": text_cleaning} if text_cleaning else {}
     with _opening(name):
         processor: Any = FilmSarcProcessor.from_pretrained(**located(source) | changes, trust_remote_code=False)
     if (

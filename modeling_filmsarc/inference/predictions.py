@@ -1,8 +1,10 @@
 """Scoring tables of any size into another table, which keeps their rows and columns."""
 
+import json
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,10 @@ from ..data.columns import PostReader, TableOptions, check_one_post, optional_ro
 from ..data.post import Post, Wanted
 from ..data.source import Source
 from ..data.tables import unused_name
-from ..data.writers import open_writer
+from ..data.writers import RECORD_KEY, open_writer
 from ..errors import InputError
 from ..reader import LABELS, NEEDS_ATTRIBUTES, Traits
+from .journal import journaled
 from .scorer import Scorer
 
 logger = logging.getLogger(__name__)
@@ -53,10 +56,13 @@ class PostRows:
         self.schema = pa.schema(fields, known[0].metadata if all(one == known[0] for one in known) else None)
 
     def __iter__(self) -> Iterator[tuple[list[Any], Post]]:
-        for reader in self.readers:
-            file = [reader.source.name] if len(self.readers) > 1 else []
-            for number, row in reader.source.rows():
-                yield [*map(row.get, self.columns), *file], reader.read(number, row)
+        return (row for number in range(len(self.readers)) for row in self.of_one(number)())
+
+    def of_one(self, number: int) -> Callable[[], Iterator[tuple[list[Any], Post]]]:
+        """What reads one source's rows. It holds nothing of the others, so it can be sent to another process."""
+        reader, columns = self.readers[number], self.columns
+        file = [reader.source.name] if len(self.readers) > 1 else []
+        return lambda: (([*map(row.get, columns), *file], reader.read(at, row)) for at, row in reader.source.rows())
 
 
 def rows_of_posts(inputs: Sequence[str], options: TableOptions, config: Traits) -> PostRows:
@@ -87,24 +93,53 @@ def one_post(post: dict[str, str], options: TableOptions, config: Traits) -> Pos
 
 def write_predictions(scorer: Scorer, rows: PostRows, output: Path | None, threshold: float) -> int:
     """Without `output`, CSV goes to standard output. Returns how many rows could not be scored."""
-    config, counts = scorer.config, Counter[str]()
-    with (
-        open_writer(output, _output_schema(rows.schema)) as write,
-        tqdm(total=rows.count, desc="Scoring", unit=" posts", disable=not rows.is_table) as progress,
-    ):
-        for chunk in scorer.chunks(rows):
-            scored = list(zip(chunk, scorer.score([post for _, post in chunk]), strict=True))
-            write([[*cells, *results(post, p, threshold), scorer.name] for (cells, post), p in scored])
-            for (_, post), probability in scored:
-                counts["failed"] += probability is None
-                if probability is not None:
-                    counts["sarcastic"] += probability >= threshold
-                    counts["noted"] += bool(post.notes)
-                    counts["blank"] += not (post.text.strip() or config.reads_writing and (post.image or post.writing))
-                    counts["unpictured"] += rows.is_table and config.reads_pictures and not post.image
-            progress.update(len(chunk))
-    _summarise(counts, rows, output)
+    counts = Counter[str]()
+    with tqdm(total=rows.count, desc="Scoring", unit=" posts", disable=not rows.is_table) as progress:
+        for counts in predicting(scorer, rows, output, threshold):
+            progress.update(counts["rows"] - progress.n)
+    summarise(counts, rows, output)
     return counts["failed"]
+
+
+def predicting(scorer: Scorer, rows: PostRows, output: Path | None, threshold: float) -> Iterator[Counter[str]]:
+    """Yields what has been counted so far, after each chunk. The output is whole once this has ended."""
+    counts, journal, scratch = Counter[str](), None, None
+    with ExitStack() as stack:
+        if output and rows.count > scorer.chunk_size:
+            journal, scratch = stack.enter_context(journaled(output, scorer))
+        schema = output_schema(rows.schema)
+        is_recorded = output and output.suffix.lower() in (".parquet", ".xlsx")
+        schema = with_record(schema, scorer, threshold) if is_recorded else schema
+        write = stack.enter_context(open_writer(output, schema, scratch))
+        for number, chunk in enumerate(scorer.chunks(rows)):
+            posts = [post for _, post in chunk]
+            scores = journal.score(number, posts) if journal else scorer.score(posts)
+            write(scored_rows(scorer, chunk, scores, threshold))
+            counts.update(tally(scorer.config, posts, scores, threshold))
+            yield counts
+
+
+def scored_rows(
+    scorer: Scorer, chunk: list[tuple[list[Any], Post]], scores: list[float | None], threshold: float
+) -> list[list[Any]]:
+    pairs = zip(chunk, scores, strict=True)
+    return [[*cells, *results(post, score, threshold), scorer.name] for (cells, post), score in pairs]
+
+
+def tally(config: Traits, posts: list[Post], scores: list[float | None], threshold: float) -> Counter[str]:
+    counts = Counter(rows=len(posts), failed=scores.count(None))
+    for post, probability in zip(posts, scores, strict=True):
+        if probability is not None:
+            counts["sarcastic"] += probability >= threshold
+            counts["noted"] += bool(post.notes)
+            counts["blank"] += not (post.text.strip() or config.reads_writing and (post.pictures or post.writing))
+            counts["unpictured"] += config.reads_pictures and not post.image
+    return counts
+
+
+def with_record(schema: pa.Schema, scorer: Scorer, threshold: float, **more: Any) -> pa.Schema:
+    record = json.dumps({**scorer.identity, "threshold": threshold, **more})
+    return schema.with_metadata({**(schema.metadata or {}), RECORD_KEY: record})
 
 
 def results(post: Post, probability: float | None, threshold: float) -> tuple[Any, ...]:
@@ -113,9 +148,9 @@ def results(post: Post, probability: float | None, threshold: float) -> tuple[An
     return *verdict, post.problem, "; ".join(post.notes) or None
 
 
-def _summarise(counts: Counter[str], rows: PostRows, output: Path | None) -> None:
+def summarise(counts: Counter[str], rows: PostRows, output: Path | None) -> None:
     for kind, remark in _REMARKS.items():
-        if counts[kind]:
+        if counts[kind] and (rows.is_table or kind != "unpictured"):
             logger.warning("%s of %s posts %s.", f"{counts[kind]:,}", f"{rows.count:,}", remark)
     if rows.is_table and (scored := rows.count - counts["failed"]):
         logger.info(
@@ -125,7 +160,7 @@ def _summarise(counts: Counter[str], rows: PostRows, output: Path | None) -> Non
         )
 
 
-def _output_schema(schema: pa.Schema) -> pa.Schema:
+def output_schema(schema: pa.Schema) -> pa.Schema:
     for name, kind in RESULT_COLUMNS.items():
         if (free := unused_name(name, schema.names)) != name:
             logger.warning("The table has a column %r already, so the new one is %r.", name, free)

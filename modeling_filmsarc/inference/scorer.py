@@ -10,6 +10,8 @@ from typing import TypeVar
 
 from tqdm.auto import tqdm
 
+from filmsarc_command import __version__
+
 from ..data.checking import without_problems
 from ..data.pictures import Fetcher
 from ..data.post import Post
@@ -28,14 +30,14 @@ def choose_engine(checkpoint: Checkpoint, device: str | None, batch_size: int, p
     """`precision` is "float32", "bf16" or "int8". By default it is int8 for the starter on a CPU, and else float32."""
     if precision == "int8" and device not in (None, "cpu"):
         raise InputError("--int8 runs on the CPU: leave out --device.")
-    if precision == "int8" or (checkpoint.is_starter and not precision and _is_cpu(device)):
+    if precision == "int8" or (checkpoint.is_starter and not precision and is_cpu(device)):
         return Int8Engine(checkpoint, batch_size)
     from .torch_engine import TorchEngine
 
     return TorchEngine.of(checkpoint, device, batch_size, precision)
 
 
-def _is_cpu(device: str | None) -> bool:
+def is_cpu(device: str | None) -> bool:
     """torch takes seconds to load, so on Linux it is asked only if there is a GPU's driver."""
     if device or (platform.system() == "Linux" and not any(map(os.path.exists, _GPU_DRIVERS))):
         return device in (None, "cpu")
@@ -50,15 +52,21 @@ class Scorer:
         engine: Engine | None = None,
     ) -> None:  # fmt: skip
         self.checkpoint, self.config, self.name = checkpoint, checkpoint.traits, checkpoint.name
-        self.batch_size, self.fetcher = batch_size, Fetcher()
+        self.chunk_size, self.fetcher = batch_size * BATCHES_AT_ONCE, Fetcher()
         checkpoint.repeat_cautions()
         self.engine = engine or choose_engine(checkpoint, device, batch_size, precision)
         self.processor = self.engine.processor
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """What made a score, for the files that record it."""
+        made_by = {"model": self.name, "fingerprint": self.checkpoint.fingerprint, "precision": self.engine.precision}
+        return made_by | {"filmsarc": __version__}
+
     def chunks(self, items: Iterable[T]) -> Iterator[list[T]]:
         """Pieces of the size that `score` is best given."""
         items = iter(items)
-        while chunk := list(islice(items, self.batch_size * BATCHES_AT_ONCE)):
+        while chunk := list(islice(items, self.chunk_size)):
             yield chunk
 
     def score(self, posts: list[Post]) -> list[float | None]:

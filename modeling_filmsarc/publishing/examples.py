@@ -1,4 +1,4 @@
-"""The posts that a card or a page shows: the user's, or drawn ones. Never those that the model was trained on."""
+"""The posts that a card or a page shows: the user's, the starter's, or drawn ones. Never training posts."""
 
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,18 @@ from ..data.post import Post, Wanted
 from ..data.source import Source
 from ..data.tables import Table
 from ..errors import InputError
+from ..inference import starter
+from ..inference.checkpoints import Checkpoint
 
 FOLDER = "examples"
 MAX_EXAMPLES = 8
 MAX_SIDE = 512
 
 
-def write_examples(folder: Path, config: FilmSarcConfig, table: str | None) -> list[dict[str, Any]]:
+def write_examples(folder: Path, checkpoint: Checkpoint, table: str | None) -> list[dict[str, Any]]:
     """Write their pictures under `folder`, and return posts whose `image` is relative to it."""
-    examples = []
+    config, examples = checkpoint.config, []
+    table = table or (str(starter.EXAMPLES) if checkpoint.is_starter else None)
     for number, post in enumerate(_from_table(Path(table), config) if table else showcase_posts(), 1):
         example: dict[str, Any] = {"text": post.text}
         if config.reads_pictures and post.image:

@@ -90,10 +90,11 @@ def _is_dataset(folder: Path) -> bool:
 def _stage(flags: Push, scratch: Path) -> list[Repo]:
     model = scratch / "model"
     model.mkdir()
-    space = stage_model(Checkpoint(flags.folder), model, flags.repo_id, flags.revision, flags.license, flags.examples)
+    checkpoint = Checkpoint(flags.folder)
+    space = stage_model(checkpoint, model, flags.repo_id, flags.revision, flags.license, flags.examples)
     repos = [("model", flags.repo_id, _files(model))]
     if flags.space:
-        stage_space(scratch / SPACE_FOLDER, model, space)
+        stage_space(scratch / SPACE_FOLDER, checkpoint, model, space)
         repos.append(("space", flags.space, _files(scratch / SPACE_FOLDER)))
     return repos
 

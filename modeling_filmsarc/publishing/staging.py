@@ -14,9 +14,11 @@ from typing import Any
 
 from huggingface_hub import SpaceCardData
 
+import filmsarc_command
+
 from ..data.files import write_json
 from ..errors import InputError
-from ..inference.checkpoints import Checkpoint
+from ..inference.checkpoints import PREDICTIONS_FILE, Checkpoint
 from ..inference.seen_posts import SEEN_FILE
 from ..pipeline_filmsarc import FilmSarcPipeline
 from .card import model_card
@@ -34,7 +36,7 @@ def stage_model(
     """Fill `folder`, prove that it works alone, and return what a Space must know of it."""
     model, processor = checkpoint.load()
     record = read_record(checkpoint)
-    examples = write_examples(folder, model.config, table)
+    examples = write_examples(folder, checkpoint, table)
     posts = [{**post, "image": (folder / post["image"]).read_bytes()} if "image" in post else post for post in examples]
     detect = FilmSarcPipeline(model, processor=processor, device="cpu")
     answers = detect(posts, top_k=None)
@@ -51,7 +53,6 @@ def stage_model(
         "revision": revision,
         "notices": record.notices(processor),
         "examples": examples,
-        "needs": needs,
     }
 
 
@@ -77,14 +78,25 @@ def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[d
             raise InputError(f"The staged model gives {theirs} for the checkpoint's {ours}, so nothing was uploaded.")
 
 
-def stage_space(folder: Path, model_folder: Path, space: dict[str, Any]) -> None:
-    folder.mkdir(parents=True)
-    shutil.copyfile(_HERE.parent / "serving/page.py", folder / "app.py")
-    shutil.copyfile(_HERE.parent / "evaluation/explanation_figure.py", folder / "explanation_figure.py")
+def stage_space(folder: Path, checkpoint: Checkpoint, model_folder: Path, space: dict[str, Any]) -> None:
+    """It carries the package's source, since the page reads tables as the commands do."""
+    unused = shutil.ignore_patterns("__pycache__", "starter_files", "examples", "commands", "studies", "training")
+    shutil.copytree(_HERE.parent, folder / _HERE.parent.name, ignore=unused)
+    shutil.copyfile(filmsarc_command.__file__, folder / "filmsarc_command.py")
+    shutil.copyfile(_HERE / "space_app.py", folder / "app.py")
+    # For the report's error rates. Sorted, and without ids or names, these tell of no post.
+    rows = sorted(
+        (number, int(label), round(score, 3))
+        for number, (scores, labels) in enumerate(checkpoint.held_out())
+        for score, label in zip(scores.tolist(), labels, strict=True)
+    )
+    lines = (json.dumps(dict(zip(("dataset", "label", "probability"), row, strict=True))) + "\n" for row in rows)
+    (folder / PREDICTIONS_FILE).write_text("".join(lines))
     if (model_folder / FOLDER).exists():
         shutil.copytree(model_folder / FOLDER, folder / FOLDER)
     write_json(folder / "space.json", space)
-    _write_requirements(folder, "matplotlib", *space["needs"])
+    needs = (line for line in requires("filmsarc") or () if "extra ==" not in line)
+    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in needs))
     data = SpaceCardData(
         title="Is it sarcastic?",
         sdk="gradio",

@@ -1,1 +1,1 @@
-"""The page on which to try a model."""
+"""The page on which people try a model, and the service that programs call."""

@@ -1,19 +1,43 @@
-"""Serving the page for a checkpoint on this machine."""
+"""Serving the page, on this machine or as a Space."""
 
+import os
+import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from ..evaluation.explanation_figure import explanation_image
+from ..data.files import read_json
 from ..inference.checkpoints import Checkpoint
-from ..publishing.examples import write_examples
+from ..publishing.examples import FOLDER, write_examples
 from ..publishing.record import read_record
-from .page import build_page, launch
+from .listening import is_loopback, listen
+from .page import build_page
+from .page_model import PageModel
 
 
-def serve_page(checkpoint: Checkpoint, device: str | None, examples: str | None, host: str, port: int | None) -> None:
-    detect = checkpoint.detector(device)
+def serve_page(
+    checkpoint: Checkpoint, device: str | None, examples: str | None, host: str, port: int | None, public: bool
+) -> None:
+    listen(host, port or 0).close()
     with tempfile.TemporaryDirectory() as folder:
-        posts = write_examples(Path(folder), checkpoint.config, examples)
-        posts = [{**post, "image": str(Path(folder, post["image"]))} if "image" in post else post for post in posts]
-        page = build_page(detect, read_record(checkpoint).notices(detect.processor), posts, explanation_image)
-        launch(page, server_name=host, server_port=port, share=False)
+        posts, model = write_examples(Path(folder), checkpoint, examples), PageModel(checkpoint, device)
+        notices = read_record(checkpoint).notices(model.processor)
+        page = build_page(model, notices, posts, Path(folder), fetches=is_loopback(host) and not public)
+        _launch(page, server_name=host, server_port=port, share=False)
+
+
+def serve_space(here: Path, on_gpu: Callable[[Any], Any]) -> None:
+    """`here` holds what `stage_space` wrote."""
+    space = read_json(here / "space.json")
+    checkpoint = Checkpoint("@".join(filter(None, (space["model"], space["revision"]))), records=here)
+    with tempfile.TemporaryDirectory() as folder:
+        if (here / FOLDER).is_dir():
+            shutil.copytree(here / FOLDER, Path(folder, FOLDER))
+        model = PageModel(checkpoint, None, on_gpu)
+        _launch(build_page(model, space["notices"], space["examples"], Path(folder), fetches=False))
+
+
+def _launch(page: Any, **options: Any) -> None:
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    page.launch(ssr_mode=False, **options)

@@ -1,17 +1,21 @@
 """A study's grid: its rows, and the training flags of each."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..training.arguments import DataArguments
 from ..training.flags import as_flags, given_flags, read_yaml
-from ..training.presets import default_preset
+from ..training.presets import PRESETS, default_preset
 from ..training.tiny import TINY
-from .baselines import WITHOUT
+from .baselines.build import KINDS
+from .linear import LINEAR
 
 NAMED = {path.stem: path for path in sorted(Path(__file__).with_name("grids").glob("*.yaml"))}
+_DATA_FLAGS = {one.name for one in fields(DataArguments)} | {"max_train_samples", "max_eval_samples", "data_seed"}
+_DATA_FLAGS |= {"add_marks", "class_weight", "use_cpu", "bf16", "fp16"}
 
 
 @dataclass
@@ -43,9 +47,23 @@ def load_grid(name: str, command_line: dict[str, Any]) -> tuple[str, list[Row]]:
     rows = [
         _row(one, f"{name}, row {number}", shared, name.lower() in NAMED) for number, one in enumerate(grid["rows"], 1)
     ]
+    for first in [row for row in rows if not row.quoted][:1]:
+        rows += _linear_rows(first.flags, shared)
     if len({row.folder for row in rows}) < len(rows):
         raise InputError(f"Two rows of {name} have the same name, but for case and punctuation.")
     return str(grid.get("title") or path.stem), rows
+
+
+def _linear_rows(first: dict[str, Any], shared: dict[str, Any]) -> list[Row]:
+    """They take the grid's flags, and the data of its `first` row to run. Without FiLM, a grid has no pixels."""
+    flags = {key: value for key, value in (first | shared).items() if key in _DATA_FLAGS}
+    preset = shared.get("preset") or default_preset(flags.get("dataset", ["demo"]))
+    for key in ("vision_model", "image_size", "text_cleaning"):
+        if value := shared.get(key, PRESETS[preset].get(key)):
+            flags[key] = value
+    flags |= {"preset": "tiny" if preset == "tiny" else "paper", "text_model": TINY}
+    kinds = ["ngrams"] if "film" in shared.get("without", ()) else list(LINEAR)
+    return [Row(LINEAR[kind].title, flags | {"without": LINEAR[kind].without}, kind, {}, False) for kind in kinds]
 
 
 def _row(given: Any, where: str, shared: dict[str, Any], is_named: bool) -> Row:
@@ -53,8 +71,8 @@ def _row(given: Any, where: str, shared: dict[str, Any], is_named: bool) -> Row:
     if row.get("name") is None or not slug(str(row["name"])):
         raise InputError(f"{where} needs a `name` with a letter or digit.")
     baseline = str(row["baseline"]).lower() if row.get("baseline") else None
-    if baseline and baseline not in WITHOUT:
-        raise InputError(f"{where}: `baseline` is one of {', '.join(WITHOUT)}, not {baseline}.")
+    if baseline and baseline not in KINDS:
+        raise InputError(f"{where}: `baseline` is one of {', '.join(KINDS)}, not {baseline}.")
     published = _mapping(row.get("published") or {}, f"{where}, `published`", ("f1", "accuracy"))
     if not all(isinstance(value, int | float) and 0 <= value <= 1 for value in published.values()):
         raise InputError(f"{where}: a published figure is a number from 0 to 1.")
@@ -66,8 +84,8 @@ def _row(given: Any, where: str, shared: dict[str, Any], is_named: bool) -> Row:
     if baseline:
         if "model_name_or_path" in flags:
             raise InputError(f"{where}: a baseline cannot start from a checkpoint.")
-        flags["without"] = WITHOUT[baseline]
-        flags |= {"text_model": TINY} if baseline in ("cnn", "miarn") else {}
+        flags["without"] = list(KINDS[baseline].without)
+        flags |= {"text_model": TINY} if KINDS[baseline].reads_words else {}
     if is_named and flags.get("preset", default_preset(flags["dataset"])) == "tiny" and "text_model" in own:
         flags["text_model"] = "tiny-electra" if "electra" in own["text_model"] else "tiny-bert"
     return Row(" ".join(str(row["name"]).split()), flags, baseline, published, bool(row.get("quoted")))

@@ -13,15 +13,16 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from ..data.files import write_json
-from ..errors import InputError
+from ..errors import InputError, first_line
 from ..inference.checkpoints import RESULTS_FILE
 from ..inference.memory import release_freed_memory
 from ..training.arguments import Settings, settings_from
 from ..training.assemble import assemble
 from ..training.run import train
 from ..training.run_record import changed_settings
-from .baselines import build_baseline
+from .baselines.build import build_baseline
 from .grid import Row, load_grid, slug
+from .linear import LINEAR, fit_linear
 from .study_table import TIMING_FILE, summarize, write_tables
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def run_study(
     names: list[str] | None,
     folder: Path,
     table_only: bool,
+    folds: int | None = None,
 ) -> str:
     """Run what is still missing of the rows with these `names`, or of all. Returns the table as Markdown."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -47,29 +49,47 @@ def run_study(
         )
 
     # Everything is checked before the first run starts. Each seed goes through all rows before the next.
-    runs = [(row, _settings(row, seed, folder)) for seed in dict.fromkeys(seeds) for row in rows if not row.quoted]
+    each = [(number, folds) for number in range(folds)] if folds else [None]
+    runs = [
+        (row, _settings(row, seed, fold, folder))
+        for seed in dict.fromkeys(seeds)
+        for row in rows
+        for fold in each
+        if not row.quoted and (row.baseline not in LINEAR or seed == seeds[0])  # a linear fit has no chance in it
+    ]
     waiting = [(row, one) for row, one in runs if not _is_finished(row, one) and row.folder in chosen]
 
     def tabulate() -> str:
-        summaries = [summarize(row, [_folder(one) for other, one in runs if other is row]) for row in rows]
-        return write_tables(folder, title, footnote, summaries)
+        summaries = []
+        for row in rows:
+            folders = [_folder(one) for other, one in runs if other is row]
+            summaries.append(summarize(row, [folders[at : at + len(each)] for at in range(0, len(folders), len(each))]))
+        return write_tables(folder, title, footnote, summaries, folds)
 
     for number, (row, settings) in enumerate([] if table_only else waiting, 1):
-        logger.info("Run %s of %s: %s, seed %s", number, len(waiting), row.name, settings.training.seed)
-        _run(row, _settings(row, settings.training.seed, folder))  # anew, since its arguments set up the devices
+        seed, fold = settings.training.seed, settings.fold
+        logger.info(
+            "Run %s of %s: %s, seed %s%s", number, len(waiting), row.name, seed, f", fold {fold[0] + 1}" if fold else ""
+        )
+        _run(row, _settings(row, seed, fold, folder))  # anew, since its arguments set up the devices
         tabulate()
     logger.info("The table is in %s, as results.md, results.csv and results.png.", folder)
     return tabulate()
 
 
-def _settings(row: Row, seed: int, folder: Path) -> Settings:
+def _settings(row: Row, seed: int, fold: tuple[int, int] | None, folder: Path) -> Settings:
     """Every seed gets the same splits and subsets, so that the runs are tested on the same posts."""
-    own = {"seed": seed, "output_dir": str(folder / row.folder / f"seed-{seed}")}
+    own = {
+        "seed": seed,
+        "output_dir": str(
+            folder / row.folder / (f"seed-{seed}-fold-{fold[0] + 1}-of-{fold[1]}" if fold else f"seed-{seed}")
+        ),
+    }
     try:
         settings = settings_from({**row.flags, **own})
     except InputError as error:
         raise InputError(f"{row.name}: {error}") from None
-    settings.split_seed = row.flags.get("data_seed", 42)
+    settings.split_seed, settings.fold = row.flags.get("data_seed", 42), fold
     settings.values["baseline"] = row.baseline
     return settings
 
@@ -92,7 +112,13 @@ def _is_finished(row: Row, settings: Settings) -> bool:
 
 def _run(row: Row, settings: Settings) -> None:
     with redirect_stdout(sys.stderr):
-        train(settings, partial(build_baseline, row.baseline) if row.baseline else assemble, [_StepTimer()])
+        if row.baseline not in LINEAR:
+            train(settings, partial(build_baseline, row.baseline) if row.baseline else assemble, [_StepTimer()])
+        else:
+            try:
+                fit_linear(str(row.baseline), settings)
+            except InputError as error:  # nobody asked for this row, and a table may have no pictures or no words
+                logger.warning("%s is not run. %s", row.name, first_line(error))
     gc.collect()
     release_freed_memory()
 

@@ -12,6 +12,7 @@ from ..data.files import read_json, write_whole
 from ..data.writers import open_writer
 from ..evaluation.figures import BLUE, GREY, ORANGE, save_figure
 from ..evaluation.markdown import literal, table
+from ..evaluation.metrics import measure
 from ..inference.checkpoints import PREDICTIONS_FILE, RESULTS_FILE
 from .grid import Row
 
@@ -28,9 +29,9 @@ _LEGEND = (
 )
 
 
-def summarize(row: Row, folders: list[Path]) -> dict[str, Any]:
-    """One line of the table, from those of the row's runs that have finished."""
-    finished = [folder for folder in folders if (folder / RESULTS_FILE).exists()]
+def summarize(row: Row, seeds: list[list[Path]]) -> dict[str, Any]:
+    """One line of the table, from the row's finished seeds. Each has one run's folder, or one for each fold."""
+    finished = [folders for folders in seeds if all((folder / RESULTS_FILE).exists() for folder in folders)]
     line: dict[str, Any] = dict.fromkeys(SCHEMA.names) | {f"published_{k}": v for k, v in row.published.items()}
     line |= {
         "name": row.name,
@@ -39,17 +40,21 @@ def summarize(row: Row, folders: list[Path]) -> dict[str, Any]:
     }
     if not finished:
         return line
-    results = [read_json(folder / RESULTS_FILE) for folder in finished]
+    runs = [
+        [json.loads(text) for folder in folders for text in (folder / PREDICTIONS_FILE).read_text().splitlines()]
+        for folders in finished
+    ]
+    results = [measure([post["probability"] for post in run], [post["label"] for post in run]) for run in runs]
     for name in ("f1", "accuracy", "precision", "recall", "auc", "majority_accuracy"):
-        values = [one[f"test_{name}"] for one in results]
+        values = [one[name] for one in results]
         line[name] = float(np.mean(values))
         if f"{name}_std" in line and len(values) > 1:
             line[f"{name}_std"] = float(np.std(values, ddof=1))
-    runs = [[json.loads(text) for text in (one / PREDICTIONS_FILE).read_text().splitlines()] for one in finished]
     called = np.array([[post["probability"] >= 0.5 for post in run] for run in runs])
     for name, (low, high) in bootstrap(called, np.array([post["label"] for post in runs[0]])).items():
         line |= {f"{name}_low": low, f"{name}_high": high}
-    if times := [read_json(one / TIMING_FILE)["epoch_seconds"] for one in finished if (one / TIMING_FILE).exists()]:
+    timings = [folder / TIMING_FILE for folders in finished for folder in folders]
+    if times := [read_json(path)["epoch_seconds"] for path in timings if path.exists()]:
         line["epoch_seconds"] = float(np.mean(times))
     return line
 
@@ -64,13 +69,13 @@ def bootstrap(called: np.ndarray, labels: np.ndarray) -> dict[str, list[float]]:
     return {name: np.quantile(values, [0.025, 0.975]).tolist() for name, values in means.items()}
 
 
-def write_tables(folder: Path, title: str, flags: str, lines: list[dict[str, Any]]) -> str:
+def write_tables(folder: Path, title: str, flags: str, lines: list[dict[str, Any]], folds: int | None) -> str:
     """Write the three files, and return the Markdown."""
     with open_writer(folder / "results.csv", SCHEMA) as write:
         write([[round(one, 4) if isinstance(one, float) else one for one in line.values()] for line in lines])
     save_figure(_plot(title, lines), folder / "results.png")
-    header = ["Model", "Seeds", "F1", "Accuracy", "Seconds an epoch", "Published F1", "Published accuracy"]
-    notes = [_LEGEND]
+    header = ["Model", "Seeds", "F1", "Accuracy", "AUC", "Seconds an epoch", "Published F1", "Published accuracy"]
+    notes = [_LEGEND, *([f"Every post was tested once, in one of {folds} folds."] if folds else [])]
     if majority := sorted({f"{line['majority_accuracy']:.4f}" for line in lines if line["seeds"]}):
         notes.append(f"The majority class has an accuracy of {' or '.join(majority)}.")
     if flags:
@@ -87,7 +92,7 @@ def _cells(line: dict[str, Any]) -> list[str]:
         spread = "" if line[f"{name}_std"] is None else f" ± {line[f'{name}_std']:.4f}"
         return f"{line[name]:.4f}{spread} [{line[f'{name}_low']:.3f}, {line[f'{name}_high']:.3f}]"
 
-    rest = {"epoch_seconds": ".1f", "published_f1": ".4f", "published_accuracy": ".4f"}
+    rest = {"auc": ".4f", "epoch_seconds": ".1f", "published_f1": ".4f", "published_accuracy": ".4f"}
     shown = ["" if line[name] is None else format(line[name], style) for name, style in rest.items()]
     return [literal(line["name"]), str(line["seeds"]), measured("f1"), measured("accuracy"), *shown]
 

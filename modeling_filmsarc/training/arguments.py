@@ -67,6 +67,7 @@ class RunArguments:
     preset: str = _flag("paper", "Defaults for other flags: siglip for your own data.", choices=list(PRESETS))
     model_name_or_path: str | None = _flag(None, "A checkpoint to fine-tune, such as starter.")
     min_steps: int = _flag(0, f"Add epochs, up to {MAX_EPOCHS}, until a small dataset gives this many steps.")
+    min_batch_size: int | None = _flag(None, "To reach --min_steps, first shrink the batches, down to this size.")
     max_train_samples: int | None = _flag(None, "Train on a seeded random subset.")
     max_eval_samples: int | None = _flag(None, "The same for validation and for test.")
     test: bool = _flag(True, "Test the model. --no_test reports on validation instead, for tuning.")
@@ -85,6 +86,7 @@ class Settings:
     start: Checkpoint | None  # that is fine-tuned
     needs_pictures: bool  # the user has ruled out posts without one
     split_seed: int | None = None  # a study fixes the splits and subsets, while the order of batches follows its seeds
+    fold: tuple[int, int] | None = None  # which of how many is the test split, in place of the data's own splits
 
     @property
     def data_seed(self) -> int:

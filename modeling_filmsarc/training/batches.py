@@ -6,7 +6,7 @@ agree on the order, and a resumed run sees just what the unbroken one would have
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import datasets
 import torch
@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, Sampler
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from ..images import is_absent
-from ..processing_filmsarc import FilmSarcProcessor
+from ..processing_filmsarc import FilmSarcProcessor, tensors
 from .features import FeatureCache
 
 Row = dict[str, Any]  # a raw post
@@ -35,8 +35,15 @@ def column(posts: Posts, name: str) -> list[Any]:
     return [posts[index].get(name) for index in range(len(posts))]
 
 
-def rows_of(posts: Posts, names: Sequence[str] = ("text", "image", "attributes", "writing", "label")) -> list[Row]:
-    """Copies of the posts, with those of these columns that are filled in."""
+def rows_of(posts: Posts, names: Sequence[str] = ()) -> list[Row]:
+    """Copies of the posts, with those of these columns, or of all, that are filled in."""
+    if not names:
+        is_table = isinstance(posts, datasets.Dataset)
+        names = (
+            cast(Any, posts).column_names
+            if is_table
+            else list({key for row in range(len(posts)) for key in posts[row]})
+        )
     rows = zip(*(column(posts, name) for name in names), strict=True)
     return [{name: cell for name, cell in zip(names, row, strict=True) if cell is not None} for row in rows]
 
@@ -102,6 +109,7 @@ class Collator:
     def __call__(self, posts: list[Row]) -> dict[str, Any]:
         batch: dict[str, Any] = self.processor.encode_words(posts) if self.cache else self.processor.encode(posts)
         if self.cache:
+            batch |= tensors(self.processor.column_arrays(posts))
             rows = [row for row, post in enumerate(posts) if not is_absent(post.get("image"))]
             captions = batch.pop("agreement_ids")[rows] if "agreement_ids" in batch else None
             batch["frozen"] = self.cache.read([posts[row]["image"] for row in rows], captions)

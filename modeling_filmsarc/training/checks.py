@@ -14,6 +14,7 @@ _COUNTS = (
     *("text_layers", "attribute_layers", "word_size", "gru_size", "film_blocks", "film_channels"),
     *("film_head_channels", "film_output_size", "max_train_samples", "max_eval_samples", "num_train_epochs"),
     *("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"),
+    "min_batch_size",
 )
 _NEEDS_SCORES = "the metrics need all of a split's scores at once"
 _REFUSED = {

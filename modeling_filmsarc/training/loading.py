@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from ..data.checking import label_counts, usable
+from ..data.folds import split_for_fold
 from ..data.post import SPLITS, Post, Wanted
 from ..data.posts import read_posts, remove_marks, sample_splits
 from ..data.registry import NAMED, dataset_title
@@ -47,6 +48,8 @@ def _load(name: str, settings: Settings, model: Reader, wanted: Wanted) -> list[
     fill_splits(posts, settings.data_seed)
     posts = sample_splits(posts, run.max_train_samples, run.max_eval_samples, settings.data_seed)
     posts = usable(posts, data.skip_bad_rows, model.has_film and settings.needs_pictures, needs_attributes)
+    if settings.fold:
+        split_for_fold(posts, *settings.fold, settings.data_seed)
     for split in SPLITS:
         rows = [post for post in posts if post.split == split]
         if len({post.label for post in rows}) < len(LABELS):

@@ -29,6 +29,7 @@ from .arguments import MAX_EPOCHS, ModelArguments, Settings
 from .assemble import assemble, check_backbones
 from .loading import load_run_posts, warn_of_leaks
 from .progress import show_progress
+from .trackers import Trackers
 from .trainer import FilmSarcTrainer, measure_logits
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[Tra
     arguments, split = settings.training, "test" if settings.run.test else "validation"
     resume = run_folder.checkpoint_to_resume(settings)
     trainer, splits = _prepare(settings, build, callbacks)
-    model, held_out = trainer.model, splits[split]
+    model, held_out, trackers = trainer.model, splits[split], Trackers(trainer)
     run_folder.begin(settings, [post for rows in splits.values() for post in rows], resume)
     results = _start_results(settings.start, trainer, held_out, split) if settings.start else {}
     if resume:
@@ -75,6 +76,7 @@ def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[Tra
     if arguments.should_save:
         with run_folder.finishing(settings) as folder:
             _save(folder, trainer, outcome, settings.start, [*splits["train"], *splits["validation"]])
+    trackers.finish(results)
     trainer.accelerator.end_training()
     return outcome
 
@@ -88,6 +90,10 @@ def _save(folder: Path, trainer: FilmSarcTrainer, outcome: Outcome, start: Check
         seen = start.seen_posts if start else SeenPosts()
         seen.add(used, trainer.model.config)
         write_json(folder / SEEN_FILE, seen.to_record())
+    save_results(folder, outcome)
+
+
+def save_results(folder: Path, outcome: Outcome) -> None:
     rows = (
         {"id": post.id, "label": post.label, "probability": score, "dataset": post.dataset}
         for post, score in outcome.scored
@@ -136,7 +142,12 @@ def _prepare(
 
 def _lengthen(settings: Settings, rows: int) -> None:
     """A pretrained encoder needs some number of steps to move at all, however few the posts are."""
-    arguments = settings.training
+    arguments, run = settings.training, settings.run
+    if run.min_steps and run.min_batch_size:
+        each = rows * arguments.num_train_epochs / arguments.gradient_accumulation_steps / arguments.world_size
+        if (size := max(run.min_batch_size, int(each / run.min_steps))) < arguments.per_device_train_batch_size:
+            logger.info("With so few posts, a batch holds %s.", size)
+            arguments.per_device_train_batch_size = size
     count = math.ceil(rows / arguments.train_batch_size / arguments.gradient_accumulation_steps / arguments.world_size)
     if (epochs := min(MAX_EPOCHS, math.ceil(settings.run.min_steps / count))) > arguments.num_train_epochs:
         logger.info("With so few posts, training takes %s epochs.", epochs)

@@ -31,9 +31,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+def is_adapted(model: Any) -> bool:
+    """Under `get_peft_model`, only the adapter is saved, so nothing outside it may change."""
+    return hasattr(model, "get_base_model")
+
+
 def before_training(trainer: "FilmSarcTrainer") -> None:
     model, config, sets = trainer.model, trainer.model.config, [trainer.train_dataset, *trainer.held_out]
-    config.temperature, config.threshold, config.cautions = 1.0, 0.5, []  # those of earlier weights
+    if not is_adapted(model):
+        config.temperature, config.threshold, config.cautions = 1.0, 0.5, []  # those of earlier weights
     if config.has_film and any(is_absent(image) for posts in sets for image in column(posts, "image")):
         allow_missing_pictures(model, trainer.processing_class)
         trainer.args.ddp_find_unused_parameters = True  # a batch may have no picture at all
@@ -42,7 +48,8 @@ def before_training(trainer: "FilmSarcTrainer") -> None:
             fit_tagger(trainer)
         elif config.has_film:  # or the checkpoints on the way would tag with words that training never used
             model.set_tagger(None, trainer.processing_class)
-    if config.has_agreement and not model.agreement.batches and (posts := _pictured(trainer.train_dataset)):
+    is_new = config.has_agreement and not (model.agreement.batches or is_adapted(model))
+    if is_new and (posts := _pictured(trainer.train_dataset)):
         posts = random.Random(trainer.data_seed).sample(posts, min(len(posts), MAX_POSTS))
         found = _embeddings(trainer, posts, ("pooled", "caption"))
         labels = torch.tensor([post["label"] for post in posts]).long()
@@ -73,12 +80,28 @@ def calibrate(trainer: "FilmSarcTrainer", posts: Posts) -> None:
     z, labels, config = finite_logits(output.predictions), output.label_ids, trainer.model.config
     if len(set(labels)) < 2:
         return
+    if is_adapted(trainer.model):
+        _calibrate_adapter(trainer, z, labels)
+        return
     config.temperature = temperature = fit_temperature(z, labels)
     if share := trainer.recipe.expected_share:
         trainer.model.classifier.bias.data += temperature * fit_shift(z / temperature, labels, share)
     elif not (too_few("validation", labels) or at_chance("validation", z, labels)):
         # Otherwise the best F1 would come from luck, or from calling every post sarcastic.
         config.threshold = best_threshold(expit(z / temperature), labels)
+
+
+def _calibrate_adapter(trainer: "FilmSarcTrainer", z: np.ndarray, labels: np.ndarray) -> None:
+    """An adapter has no room for the config's values, so its own copy of the classifier takes them."""
+    learnt = [weight for weight in trainer.model.classifier.parameters() if weight.requires_grad]
+    if [weight.dim() for weight in learnt] != [2, 1]:
+        logger.warning('The adapter has no classifier, so it is not calibrated. Give peft task_type="SEQ_CLS".')
+        return
+    temperature = fit_temperature(z, labels)
+    for weight in learnt:
+        weight.data /= temperature
+    if share := trainer.recipe.expected_share:
+        learnt[1].data += trainer.model.config.temperature * fit_shift(z / temperature, labels, share)
 
 
 def finite_logits(predictions: np.ndarray) -> np.ndarray:
@@ -127,7 +150,8 @@ def in_words(trainer: "FilmSarcTrainer", posts: Posts) -> list[Row]:
 def _fits_tagger(trainer: "FilmSarcTrainer") -> bool:
     config = trainer.model.config
     is_wanted = trainer.recipe.fit_tagger or not config.tagger_words
-    return config.can_tag and is_wanted and bool(_described_pictures(trainer.train_dataset))
+    is_possible = config.can_tag and not is_adapted(trainer.model)
+    return is_possible and is_wanted and bool(_described_pictures(trainer.train_dataset))
 
 
 def _lacks_attributes(trainer: "FilmSarcTrainer") -> bool:
@@ -160,8 +184,8 @@ def _tags(trainer: "FilmSarcTrainer", posts: list[Row]) -> list[list[str]]:
 @torch.no_grad()
 def _embeddings(trainer: "FilmSarcTrainer", posts: list[Row], names: Sequence[str]) -> list[Tensor]:
     """The "pooled" pictures of these posts and, if named, the "caption" embeddings of their texts."""
-    model, found = trainer.model, []
-    bare = [{"text": post["text"], "image": post["image"], "writing": ""} for post in posts]
+    model, extra, found = trainer.model, trainer.processing_class.extra_columns, []
+    bare = [{key: post[key] for key in ("text", "image", *extra)} | {"writing": ""} for post in posts]
     for batch in tqdm(trainer.loader(bare), "Embedding", leave=False, delay=1, disable=trainer.hides_bars):
         with trainer.accelerator.autocast():
             known = batch.get("frozen") or model.picture_features(batch["pixel_values"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from scipy.special import expit
@@ -86,6 +86,10 @@ class FilmSarcTrainer(Trainer):
         config = self.model.config
         if as_writing and not (config.picture_as_words and config.reads_writing):
             raise InputError("`as_writing` is for a model with `picture_as_words` and `reads_writing`.")
+        if steps.is_adapted(self.model):
+            if lora_rank or tune_vision_layers:
+                raise InputError("With a model from peft, leave out `lora_rank` and `tune_vision_layers`.")
+            self.label_names = ["labels"]
         if config.reads_pictures:
             self._freeze(0 if freeze_vision or config.picture_as_words else tune_vision_layers)
         self.class_weights: Tensor | None = None
@@ -155,6 +159,7 @@ class FilmSarcTrainer(Trainer):
         if self.optimizer is None:
             model = self.accelerator.unwrap_model(self.model if model is None else model, keep_torch_compile=False)
             kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
+            model = cast(Any, model).get_base_model() if steps.is_adapted(model) else model
             self.optimizer = kind(parameter_groups(model, self.args, self.recipe), **settings)
         return self.optimizer
 

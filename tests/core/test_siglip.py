@@ -164,8 +164,8 @@ def test_the_preset_learns_what_neither_text_nor_picture_tells_alone(siglip_chec
 
 def test_without_attributes_siglips_own_nouns_name_the_pictures(cli, tmp_path):
     table = write_table(tmp_path / "posts.csv", 40, ("text", "image", "label"))
-    result = cli("train", "--dataset", table, *siglip_flags(), "--min_steps", 5, "--output_dir", tmp_path / "run")
-    assert result.status == 0 and "takes 5 epochs" in result.err
+    result = cli("train", "--dataset", table, *siglip_flags(), "--min_steps", 15, "--output_dir", tmp_path / "run")
+    assert result.status == 0 and "a batch holds 12" in result.err and "takes 5 epochs" in result.err
     assert json.loads((tmp_path / "run/test_results.json").read_text())["epochs"] == 5
     model, processor = Checkpoint(tmp_path / "run").load()
     assert model.config.tagger_words == list(NOUNS) and len(set(NOUNS)) == len(NOUNS)

@@ -1,8 +1,10 @@
 import json
 import random
 
+import numpy as np
 import pytest
-from helpers import QUICK, plain_picture, write_rows
+from helpers import QUICK, plain_picture, saved, write_rows
+from PIL import Image
 
 from modeling_filmsarc.data.post import Post
 from modeling_filmsarc.evaluation.dataset_leaks import find_leaks
@@ -115,3 +117,13 @@ def test_training_warns_only_of_what_the_model_sees_and_a_leaky_model_collapses(
     reliance = json.loads(cli("audit", *data, "--model", tmp_path / "run", "--json").out)["reliance"]
     assert set(reliance) == {"as_given", "texts_shuffled", "spaces_collapsed"}
     assert reliance["as_given"]["f1"] > 0.95 and reliance["spaces_collapsed"]["f1"] < 0.5
+
+
+def test_a_resized_copy_of_a_training_picture_is_a_duplicate():
+    def post(number, split, size):
+        cells = np.random.default_rng(number).integers(0, 256, (6, 8, 3), dtype=np.uint8)
+        picture = saved(Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC), "JPEG")
+        return Post("", "", f"{split} {number}", picture, label=number % 2, split=split)
+
+    rows = [post(n, "train", (400, 300)) for n in range(20)] + [post(n, "test", (160, 120)) for n in range(14, 30)]
+    assert {leak.kind: leak for leak in find_leaks(rows)}["duplicate"].evidence["picture"]["repeated"] == 6

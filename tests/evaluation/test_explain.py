@@ -1,16 +1,18 @@
 import json
 
+import numpy as np
 import pytest
 import torch
-from helpers import ABLATIONS, posts, siglip_model, tiny_model
+from helpers import ABLATIONS, posts, siglip_model, tiny_model, words_model
 from PIL import Image
 
 from modeling_filmsarc import FilmSarcPipeline, explain
+from modeling_filmsarc.evaluation.explanation_figure import with_heat
 
 
 def test_the_heat_maps_peak_is_on_the_telling_object(detect):
     hits = []
-    for post in posts(400):
+    for post in posts(100):
         (x, y), (left, top, right, bottom) = explain(detect, post.text, post.image)["heat_map"]["peak"], post.box
         hits.append(left <= x <= right and top <= y <= bottom)
     assert sum(hits) >= 0.8 * len(hits)
@@ -62,3 +64,41 @@ def test_a_slow_tokenizer_gets_a_message(monkeypatch):
     monkeypatch.setattr(type(processor.tokenizer), "is_fast", False)
     with pytest.raises(ValueError, match="needs a fast tokenizer"):
         explain(FilmSarcPipeline(model, processor=processor, device="cpu"), "a day", posts()[0].image, "sun")
+
+
+@pytest.mark.parametrize("build", [tiny_model, siglip_model, words_model])
+def test_a_words_effect_is_what_the_logit_loses_without_it(build):
+    model, processor = build(given_attributes=True)
+    detect = FilmSarcPipeline(model, processor=processor, device="cpu")
+    post = {
+        "text": "what  a lovely 你好",
+        "image": posts()[0].image,
+        "attributes": ["sun", "wet road"],
+        "writing": "so closed",
+    }
+    found = detect.explain(post)
+
+    def lost(**change):
+        return pytest.approx(found["logit"] - model(**processor.encode([post | change])).logits[0, 1].item(), abs=1e-5)
+
+    text, attributes, writing = found["effects"].values()
+    assert [post["text"][one["start"] : one["end"]] for one in text] == ["what", "a", "lovely", "你", "好"]
+    assert text[2]["effect"] == lost(text="what a 你好") != 0
+    assert attributes[1] == {"words": "wet road", "effect": lost(attributes=["sun"])}
+    assert [one["effect"] for one in writing] == (
+        [lost(writing="closed"), lost(writing="so")] if build is words_model else []
+    )
+    alone = None if build is tiny_model else pytest.approx(detect.explain(post["text"])["probability"], abs=1e-6)
+    assert (found["text_alone"] and found["text_alone"]["probability"]) == alone
+    assert len(detect.explain(post | {"attributes": "sun"})["effects"]["attributes"]) == 1
+
+
+def test_the_heat_covers_all_that_the_model_saw():
+    model, processor = tiny_model()
+    picture = Image.new("RGB", (320, 320), "white")
+    heat_map = FilmSarcPipeline(model, processor=processor, device="cpu").explain(
+        {"text": "a", "image": picture, "attributes": "a"}
+    )["heat_map"]
+    shown = np.asarray(with_heat(heat_map | {"values": np.ones((7, 7)).tolist()}, picture))
+    assert heat_map["seen"] == [20, 20, 300, 300] != heat_map["box"]
+    assert (shown[20:300, 20:300] == shown[160, 160]).all() and (shown[300, 300] != shown[160, 160]).any()

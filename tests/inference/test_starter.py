@@ -40,7 +40,17 @@ def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, unchecked, 
     whole, joined = load_detector("run"), load_detector()
     torch.testing.assert_close(joined.model.state_dict(), whole.model.state_dict(), atol=1e-4, rtol=1e-3)
     hub.requests.clear()
-    (row,) = cli("predict", *FLAGS).rows
+    (rounded,), (row,) = cli("predict", *FLAGS, "--device", "cpu").rows, cli("predict", *FLAGS, "--float32").rows
+    assert float(rounded["probability"]) == pytest.approx(float(row["probability"]), abs=0.02)
+    script = f"""
+import pathlib, sys, filmsarc_command
+filmsarc_command.is_the_program = True
+from modeling_filmsarc.inference import starter
+starter.FILES = pathlib.Path("files")
+assert filmsarc_command.main(["predict", "--device", "cpu", *{FLAGS}]) == 0
+assert not sys.modules.keys() & {{"torch", "transformers"}}
+"""
+    assert rounded["probability"] in run(sys.executable, "-c", script)
     assert float(row["probability"]) == pytest.approx(probability(whole(POST)), abs=1e-3)
     assert row["prediction"] == joined(POST)["label"]
     explained = json.loads(cli("explain", *FLAGS, "--json").out)
@@ -82,10 +92,14 @@ detect = load_detector()
 pairs = [row for row in csv.DictReader(open(sys.argv[1])) if row["given_as"] == "attributes"]
 sides = [[{"text": row["text"], "attributes": row[side]} for row in pairs] for side in ("contradicts", "fits")]
 texts = ["Oh great, the printer is jammed again", "The meeting starts at ten", "The meeting starts at ten /s"]
-print(json.dumps([detect(one, batch_size=12) for one in (*sides, [*texts, {"image": "meme.png"}])]))
+from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.inference.int8_engine import Int8Engine
+rounded = [one.probability for one in Int8Engine(Checkpoint("starter")).answers(sides[1])]
+print(json.dumps([*(detect(one, batch_size=12) for one in (*sides, [*texts, {"image": "meme.png"}])), rounded]))
 """
     output = run(sys.executable, "-c", script, ROOT / "benchmarks/pairs.csv", env=outside_environment)
-    against, fitting, others = json.loads(output.splitlines()[-1])
+    against, fitting, others, rounded = json.loads(output.splitlines()[-1])
     assert sum(probability(a) > probability(b) for a, b in zip(against, fitting, strict=True)) >= 0.85 * len(fitting)
     assert [answer["label"] for answer in others[:3]] == ["sarcastic", "not_sarcastic", "sarcastic"]
+    assert rounded == pytest.approx([probability(answer) for answer in fitting], abs=0.05)
     assert "IGNORED" in others[3]["writing"]

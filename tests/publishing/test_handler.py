@@ -34,6 +34,12 @@ def test_it_answers_as_the_pipeline_does(endpoint, detect):
     assert answers[0]["attributes"] == ["fire"] and answers[-1]["score"] == pytest.approx(expected["score"], abs=1e-5)
 
 
+def test_on_request_a_bad_post_gets_its_own_error(endpoint):
+    given = [{**POST, "image": "?"}, POST, {**POST, "text": "a" * 100_001}]
+    bad, good, long = endpoint({"inputs": given, "parameters": {"errors": "return", "threshold": 0}})
+    assert "base64" in bad["error"] and good["label"] == "sarcastic" and "limit is 100,000" in long["error"]
+
+
 def test_a_model_without_pictures(text_checkpoint):
     endpoint = EndpointHandler(str(text_checkpoint))
     assert endpoint({"inputs": {"text": "a", "attributes": "sun"}})["attributes"] == ["sun"]

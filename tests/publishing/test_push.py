@@ -1,10 +1,13 @@
 import json
+import os
 import re
 import shutil
+import sys
 
+import httpx
 import huggingface_hub
 import pytest
-from helpers import QUICK, free_port, plain_picture, posts, saved, without_package, write_rows
+from helpers import QUICK, free_port, listening, plain_picture, posts, probability, saved, without_package, write_rows
 from huggingface_hub import ModelCard
 from PIL import Image
 from stand_in import READ_ONLY_TOKEN, Repo
@@ -46,25 +49,18 @@ def test_a_stranger_gets_the_local_results_by_repo_id(cli, hub, checkpoint, dete
 
     usage = re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1]
     script = f"""{usage}
-import datasets, gradio, runpy
-from huggingface_hub import snapshot_download
+import datasets
 from transformers import AutoModel, AutoProcessor
 datasets.config.USE_PARQUET_EXPORT = False
 row = datasets.load_dataset("me/posts", split="test")[0]
 model = AutoModel.from_pretrained("me/model", trust_remote_code=True)
 processor = AutoProcessor.from_pretrained("me/model", trust_remote_code=True)
 score = model(**processor(text=row["text"], images=row["image"])).logits.softmax(1).max().item()
-pages = []
-gradio.Blocks.launch = lambda page, **_: pages.append(page)
-sys.path.insert(0, "space")  # as `python app.py` does
-runpy.run_path(snapshot_download("me/page", repo_type="space", local_dir="space") + "/app.py", run_name="__main__")
-check = next(one.fn for one in pages[0].fns.values() if one.api_name == "check")
-print(json.dumps([detect(post), row["id"], score, check(post["image"], post["text"], "")[1]]))
+print(json.dumps([detect(post), row["id"], score]))
 """
-    answer, row_id, score, words = without_package(script)
+    answer, row_id, score = without_package(script)
     expected = detect({"text": card.data["widget"][0]["text"], "image": model.files["examples/1.png"]})
     assert answer == {**expected, "score": pytest.approx(expected["score"], abs=1e-6)}
-    assert words == ", ".join(expected["attributes"])
     local_rows = [row | {"model": "me/model"} for row in cli("predict", checkpoint, table).rows]
     assert cli("predict", "me/model", table).rows == local_rows != []
     learnt = cli("evaluate", "me/model", "--dataset", "demo", "--split", "train", "--max_eval_samples", 30, "--json")
@@ -183,3 +179,37 @@ def test_wrong_calls_are_refused_before_any_request(cli, hub, checkpoint, tmp_pa
     examples = write_rows(tmp_path / "e.csv", [{"text": "a", "image": "a.png"}])
     assert cli("push", checkpoint, "me/x", "--examples", examples).refused("row 2: broken image")
     assert not hub.requests
+
+
+def test_the_space_runs_the_page_from_its_own_files_under_zerogpus_decorator(
+    cli, hub, words_checkpoint, unchecked, tmp_path
+):
+    assert cli("push", words_checkpoint, "me/words", "--space", "me/words-page").status == 0
+    for name, content in hub.repos["space", "me/words-page"].files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "spaces.py").write_text("""
+import sys
+assert "torch" not in sys.modules
+def GPU(run):
+    return lambda *given: (print(run.__name__, sys.modules["modeling_filmsarc"].__file__, flush=True), run(*given))[1]
+gradio_auto_wrap = lambda run: run
+""")
+    port = free_port()
+    with listening(
+        port, sys.executable, "app.py", cwd=tmp_path, env=os.environ | {"GRADIO_SERVER_PORT": str(port)}
+    ) as space:
+        client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60)
+
+        def call(name, *data):
+            event = client.post(f"/gradio_api/call/{name}", json={"data": data}).json()["event_id"]
+            return json.loads(client.get(f"/gradio_api/call/{name}/{event}").text.rpartition("data: ")[2])[0]
+
+        assert "Links are not opened" in client.get("/").text and client.get("/examples/1.png").status_code == 200
+        expected = probability(load_detector(words_checkpoint)("a lovely day"))
+        assert f"{expected:.1%}" in call("check", "", "a lovely day", "", "")["verdict"]
+        token = client.post("/uploads?name=a.csv", content="text\na lovely day").json()["token"]
+        assert call("score", token, "", "", "")["report"] == "report.html"
+        space.kill()
+        calls = [line.split() for line in space.stdout.read().splitlines() if line.endswith("__init__.py")]
+    assert calls == [[name, str(tmp_path / "modeling_filmsarc/__init__.py")] for name in ("explain", "answers")]

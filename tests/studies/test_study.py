@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -6,10 +7,13 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import as_dicts, parse_settings, posts, read_rows, siglip_flags
+from helpers import as_dicts, parse_settings, posts, read_rows, saved, siglip_flags, write_rows
 from PIL import Image
 
-from modeling_filmsarc.studies.baselines import WITHOUT, build_baseline
+from modeling_filmsarc.data.folds import split_for_fold
+from modeling_filmsarc.data.lookalikes import picture_groups
+from modeling_filmsarc.data.post import Post
+from modeling_filmsarc.studies.baselines.build import KINDS, build_baseline
 from modeling_filmsarc.studies.grid import NAMED, load_grid
 from modeling_filmsarc.studies.study_table import bootstrap
 from modeling_filmsarc.training.batches import Collator
@@ -34,7 +38,7 @@ def test_every_named_grid_runs_through_offline(cli, hub, tmp_path, name):
     result = cli("study", name, *SMALL, "--seeds", 1, "--output_dir", tmp_path)
     assert result.status == 0 and not hub.requests, result.err
     rows, table = load_grid(name, {})[1], read_rows(tmp_path / "results.csv")
-    assert [line["status"] for line in table] == ["quoted" if row.quoted else "run" for row in rows]
+    assert [line["status"] for line in table] == ["run"] * len(rows)
     assert result.out.strip() == (tmp_path / "results.md").read_text("utf-8").strip()
     assert Image.open(tmp_path / "results.png").width > 500
     configs = {path.parts[-3]: read(path) for path in tmp_path.glob("*/seed-1/config.json")}
@@ -59,10 +63,10 @@ def test_a_killed_study_goes_on_where_it_stopped(cli, tmp_path):
     written = first.stat().st_mtime_ns
     assert "| =CNN | 0 | not run |" in cli(*command, out, "--table_only").out
     result = cli(*command, out)
-    assert "Run 1 of 3: =CNN, seed 1" in result.err and "Resuming from" in result.err
+    assert "Run 1 of 5: =CNN, seed 1" in result.err and "Resuming from" in result.err
     assert first.stat().st_mtime_ns == written and "Run 1" not in cli(*command, out).err
     cli(*command, tmp_path / "unbroken", "--rows", "cnn")
-    text, cnn, quoted = read_rows(out / "results.csv")
+    text, cnn, quoted, *_ = read_rows(out / "results.csv")
     assert {**cnn, "epoch_seconds": 0} == {**read_rows(tmp_path / "unbroken/results.csv")[1], "epoch_seconds": 0}
 
     scores = [read(out / f"text-only/seed-{seed}/test_results.json")["test_accuracy"] for seed in (1, 2)]
@@ -100,9 +104,11 @@ def test_the_bootstrap_interval_is_the_binomial_one():
     assert (low, high) == pytest.approx((0.8 - 1.96 * 0.01, 0.8 + 1.96 * 0.01), abs=0.002)
 
 
-@pytest.mark.parametrize("name", WITHOUT)
+@pytest.mark.parametrize("name", KINDS)
 def test_a_baseline_reads_its_own_inputs_masks_padding_and_learns_everywhere(name):
-    model, processor = build_baseline(name, parse_settings(["--without", *WITHOUT[name]]).model, posts())
+    model, processor = build_baseline(
+        name, parse_settings(["--without", *KINDS[name].without] if KINDS[name].without else []).model, posts()
+    )
     rows, collate = as_dicts(5), Collator(processor)
     rows[0]["text"], rows[1]["text"], rows[2]["text"] = "", "lovely", "what a lovely day, " * 9
 
@@ -113,9 +119,9 @@ def test_a_baseline_reads_its_own_inputs_masks_padding_and_learns_everywhere(nam
     reads = {
         key: not logits([{**row, key: rows[4][key]} for row in rows]).equal(logits(rows)) for key in ("text", "image")
     }
-    assert reads == {"text": name != "resnet", "image": name in ("resnet", "res_bert")}
+    assert reads == {"text": name != "resnet", "image": "film" not in KINDS[name].without}
     model.train()(**collate(rows)).loss.backward()
-    assert all(weight.grad is not None for weight in model.parameters())
+    assert [key for key, weight in model.named_parameters() if weight.grad is None] == []
 
 
 @pytest.mark.parametrize("name", ["cnn", "miarn"])
@@ -134,3 +140,51 @@ def test_a_picture_baseline_runs_on_cached_siglip_features(cli, tmp_path):
         cli("study", tmp_path / "grid.yaml", *SMALL, *siglip_flags(), "--seeds", 1, "--output_dir", tmp_path).status
         == 0
     )
+
+
+@pytest.mark.parametrize("name", ["hfm", "dr_net", "iimi", "bridge"])
+def test_a_fusion_baseline_learns_the_scenes_where_words_alone_cannot(cli, tmp_path, name):
+    (tmp_path / "grid.yaml").write_text(f"rows: [{{name: a, baseline: {name}}}]")
+    flags = ("--head_learning_rate", 3e-3, "--vision_learning_rate", 1e-3, "--max_steps", 200, "--no_augment")
+    flags += ("--per_device_train_batch_size", 24, "--eval_strategy", "no", "--save_strategy", "no", "--seeds", 1)
+    result = cli(
+        "study", tmp_path / "grid.yaml", *flags, "--rows", "a", "Linear, on word n-grams", "--output_dir", tmp_path
+    )
+    fused, words, _ = read_rows(tmp_path / "results.csv")
+    assert float(fused["accuracy"]) > 0.85 and float(words["accuracy"]) == 0.5, result.out
+
+
+def noise(seed, size=(300, 200), **options):
+    cells = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), dtype=np.uint8)
+    return saved(Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC), "JPEG", **options)
+
+
+def test_folds_keep_repeated_texts_and_resized_pictures_together():
+    rows = [Post(str(n), "", f"text {n}", noise(n), label=n % 2) for n in range(40)]
+    rows += [Post("", "", f"other {n}", noise(n, (120, 80), quality=60), label=n % 2) for n in range(20)]
+    rows += [Post("", "", f"OTHER  {n}", None, label=n % 2) for n in range(20)]
+    assert len(set(picture_groups(post.image for post in rows).values())) == 40
+    tested = []
+    for fold in range(4):
+        split_for_fold(rows, fold, 4, seed=0)
+        tested += [place for place, post in enumerate(rows) if post.split == "test"]
+        assert all(rows[n].split == rows[40 + n].split == rows[60 + n].split for n in range(20))
+    assert sorted(tested) == list(range(80))
+    with pytest.raises(ValueError, match="cannot be dealt"):
+        split_for_fold([Post("", "", "the same", label=n % 2) for n in range(40)], 0, 4, seed=0)
+
+
+def test_a_small_table_is_cross_validated_beside_the_linear_rows(cli, tmp_path):
+    rows = []
+    for n in range(48):
+        picture = Image.open(io.BytesIO(noise(n))).point(lambda level, n=n: level // 2 + 120 * (n % 2))
+        picture.save(tmp_path / f"{n}.png")
+        rows.append({"text": f"post {n} {'yeah right' * (n % 2)}", "image": f"{n}.png", "label": n % 2})
+    (tmp_path / "grid.yaml").write_text("rows: [{name: a, baseline: cnn}]")
+    flags = ("--dataset", write_rows(tmp_path / "posts.csv", rows), "--preset", "tiny", "--max_steps", 1, "--folds", 2)
+    result = cli("study", tmp_path / "grid.yaml", *flags, "--seeds", 1, "--output_dir", tmp_path / "out")
+    assert "--dataset posts.csv" in result.out and tmp_path.name not in result.out.replace("&#95;", "_")
+    _, words, pictures = read_rows(tmp_path / "out/results.csv")
+    assert float(words["auc"]) > 0.95 < float(pictures["auc"])
+    lines = [line for path in tmp_path.glob("out/a/*/test_predictions.jsonl") for line in path.read_text().splitlines()]
+    assert len({json.loads(line)["id"] for line in lines}) == len(lines) == 48
