@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -123,3 +124,10 @@ def test_the_example_grid_runs(cli, table, monkeypatch):
     (table.parent / "depth.yaml").write_text(grid)
     result = cli("study", "depth.yaml", "--preset", "tiny", "--seeds", 1)
     assert result.status == 0 and "| Deep | 1 |" in result.out and "not run" not in result.out
+
+
+def test_the_view_of_your_own_learns_its_column(cli, tmp_path, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    import_module("own_view").main(tiny.save_text_model(tmp_path / "text", ["What a day"], 1), str(tmp_path / "run"))
+    assert "['not_sarcastic', 'sarcastic']" in capsys.readouterr().out
+    assert cli("predict", tmp_path / "run", "--text", "a").refused("class that saved it")

@@ -70,8 +70,8 @@ def _one_line(repo_id: str, endpoint: str) -> Iterator[None]:
             raise InputError(f"The token may not write to {repo_id}. Check the owner's name and its rights.") from None
         if status == 402:
             raise InputError(
-                f"The Hub asks for a paid plan for {repo_id}, as it does for a Gradio Space. What came before it is "
-                "published. `filmsarc app` serves the same page on your own machine."
+                f"The Hub asks for a paid plan for {repo_id}, as it does for a Gradio Space on ordinary hardware. "
+                "What came before it is published. Create the Space on ZeroGPU and push again, or run `filmsarc app`."
             ) from None
         if isinstance(error, ValueError):
             raise InputError(f"The Hub refused the files for {repo_id}: {' '.join(str(error).split())}") from None

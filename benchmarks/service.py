@@ -1,0 +1,78 @@
+"""The throughput, latency and memory of `filmsarc serve`: `python benchmarks/service.py [CHECKPOINT]`. For Linux.
+
+Each request holds one text of recipes/contrasts.csv, and no two in flight are the same. The clients share the machine.
+"""
+
+import argparse
+import asyncio
+import csv
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+CLIENTS = 32
+
+
+async def ask(port: int, bodies: list[bytes], clients: int) -> tuple[list[Any], dict[str, float]]:
+    """Plain sockets, since a client library would take as much of the cores as the model does."""
+    answers, seconds, todo = dict[int, Any](), list[float](), enumerate(bodies)
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for number, body in todo:
+            sent = time.perf_counter()
+            writer.write(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            head = (await reader.readuntil(b"\r\n\r\n")).lower()
+            answers[number] = json.loads(await reader.readexactly(int(head.split(b"content-length:")[1].split()[0])))
+            seconds.append(time.perf_counter() - sent)
+        writer.close()
+
+    start = time.perf_counter()
+    await asyncio.gather(*(client() for _ in range(clients)))
+    middle, tail = np.percentile(seconds, [50, 99]) * 1000
+    rates = {"per_second": len(bodies) / (time.perf_counter() - start), "median_ms": middle, "p99_ms": tail}
+    return [answers[number] for number in range(len(bodies))], {name: round(one, 1) for name, one in rates.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", nargs="?", default="starter")
+    parser.add_argument("--requests", type=int, default=10_000)
+    flags = parser.parse_args()
+    with (Path(__file__).parents[1] / "recipes/contrasts.csv").open(encoding="utf-8") as file:
+        posts = list({row["text"]: row["attributes"] for row in csv.DictReader(file)}.items())
+    bodies = [json.dumps({"inputs": {"text": text, "attributes": words}}).encode() for text, words in posts]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [str(Path(sys.executable).with_name("filmsarc")), "serve", flags.checkpoint, "--port", str(port)]
+    with subprocess.Popen(command) as server:
+        try:
+            while server.poll() is None:
+                with suppress(ConnectionError):
+                    asyncio.run(ask(port, bodies[:CLIENTS], 1))
+                    break
+                time.sleep(0.5)
+            serial, one = asyncio.run(ask(port, bodies, 1))
+            rows, rounds, megabytes, gap = np.arange(flags.requests) % len(bodies), [], [], 0.0
+            for some in np.array_split(rows, 5):
+                answers, rates = asyncio.run(ask(port, [bodies[row] for row in some], CLIENTS))
+                gap = max(gap, *(abs(a["score"] - serial[row]["score"]) for a, row in zip(answers, some, strict=True)))
+                rounds.append(rates)
+                megabytes.append(
+                    int(Path(f"/proc/{server.pid}/status").read_text().split("VmRSS:")[1].split()[0]) // 1000
+                )
+        finally:
+            server.terminate()
+    many = {name: float(np.median([rates[name] for rates in rounds])) for name in one}
+    print(json.dumps({"1 client": one, f"{CLIENTS} clients": many, "largest_gap": gap, "megabytes": megabytes}))
+
+
+if __name__ == "__main__":
+    main()
