@@ -73,6 +73,11 @@ class Siglip(Vit):
     def tower_config(self, pretrained: Any, stages: int | None) -> PreTrainedConfig:
         return pretrained.vision_config
 
+    def build(self, config: PreTrainedConfig) -> PreTrainedModel:
+        encoder = super().build(config)
+        encoder.get_submodule("head").register_forward_pre_hook(_patches_first)
+        return encoder
+
     def _pooled(self, output: Any) -> Tensor:
         return output.pooler_output
 
@@ -81,6 +86,11 @@ class Siglip(Vit):
 
     def text_tower(self, config: PreTrainedConfig) -> PreTrainedModel:
         return transformers.SiglipTextModel(config)  # type: ignore[arg-type]
+
+
+def _patches_first(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """The same values, laid out as torch's attention layer reads them. Or it copies its matrix for each patch."""
+    return inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
 
 
 class Clip(Vit):

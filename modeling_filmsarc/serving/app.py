@@ -40,4 +40,6 @@ def serve_space(here: Path, on_gpu: Callable[[Any], Any]) -> None:
 
 def _launch(page: Any, **options: Any) -> None:
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-    page.launch(ssr_mode=False, **options)
+    server, url, _ = page.launch(ssr_mode=False, quiet=True, prevent_thread_lock=True, **options)
+    print(f"The page is at {url}", flush=True)
+    server.get_blocks().block_thread()

@@ -61,7 +61,9 @@ def test_a_reloaded_adapter_gives_the_live_models_logits(build, task, tmp_path):
     batch = encode(processor, as_dicts(5))
     before = base(**batch).logits
     model = get_peft_model(base, LoraConfig(task_type=task, target_modules=["query", "value"]))
-    arguments = FilmSarcTrainer.arguments(str(tmp_path), max_steps=3, learning_rate=1e-2, bf16=False, use_cpu=True)
+    arguments = FilmSarcTrainer.arguments(
+        str(tmp_path), max_steps=3, warmup_steps=0, learning_rate=1e-2, bf16=False, use_cpu=True
+    )
     sets = {"train_dataset": as_dicts(16), "eval_dataset": as_dicts(40)}
     FilmSarcTrainer(model, arguments, processing_class=processor, **sets).train()
     model.save_pretrained(tmp_path / "adapter")

@@ -24,6 +24,4 @@ rows:
     flags: {text_model: google-bert/bert-base-uncased, text_cleaning: leaky}
   - {name: BERT, flags: {text_model: google-bert/bert-base-uncased}}
   - {name: RoBERTa with 2 layers, published: {f1: 0.9215, accuracy: 0.9363}, flags: {text_layers: 2}}
-  - {name: RoBERTa with 5 layers, published: {f1: 0.8434, accuracy: 0.8711}, flags: {text_layers: 5}}
-  - {name: RoBERTa with 12 layers, published: {f1: 0.8365, accuracy: 0.8679}, flags: {text_layers: 12}}
   - {name: RoBERTa without co-attention, published: {f1: 0.7607, accuracy: 0.8029}, flags: {without: [coattention]}}
