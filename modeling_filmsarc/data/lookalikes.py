@@ -20,10 +20,11 @@ MEAN_GAP, LARGEST_GAP = 4, 24
 
 
 def picture_groups(pictures: Iterable[T]) -> dict[T, int]:
-    """A number for each picture, which its copies share. A URL is not fetched, and stands for itself."""
+    """A number for each picture, which its copies share. A URL or a broken file stands for itself."""
     thumbnails = {picture: _thumbnail(picture) for picture in dict.fromkeys(pictures) if picture}
     known = {picture: cells for picture, cells in thumbnails.items() if cells is not None}
-    groups = {url: -number for number, url in enumerate(filter(is_url, thumbnails), 1)}
+    others = (one for one in thumbnails if one not in known and (is_url(one) or isinstance(one, bytes)))
+    groups = {picture: -number for number, picture in enumerate(others, 1)}
     if not known:
         return groups
     cells, places = np.unique(np.stack(list(known.values())), axis=0, return_inverse=True)

@@ -71,7 +71,7 @@ def used_tokens(
     tables: dict[nn.Module, Tensor] = {}
     for part, name in (("text_encoder", "input_ids"), ("attribute_encoder", "attribute_ids")):
         table = getattr(model, part).get_input_embeddings() if hasattr(model, part) else None
-        if type(table) is nn.Embedding and table.weight.requires_grad:
+        if type(table) is nn.Embedding and table.weight.requires_grad and found[name]:
             ids = torch.cat(found[name])
             tables[table] = ids if table.padding_idx is None else ids[ids != table.padding_idx]
     return tables

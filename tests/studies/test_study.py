@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import as_dicts, parse_settings, posts, read_rows, saved, siglip_flags, write_rows
+from helpers import SHORT, as_dicts, parse_settings, plain_picture, posts, read_rows, saved, siglip_flags, write_rows
 from PIL import Image
 
 from modeling_filmsarc.data.folds import split_for_fold
@@ -143,15 +143,20 @@ def test_a_picture_baseline_runs_on_cached_siglip_features(cli, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["hfm", "dr_net", "iimi", "bridge"])
-def test_a_fusion_baseline_learns_the_scenes_where_words_alone_cannot(cli, tmp_path, name):
+def test_a_fusion_baseline_learns_what_needs_both_the_text_and_the_picture(cli, tmp_path, name):
+    """Only praise of a dark picture is sarcastic. The demo itself takes minutes: see benchmarks/demo_baselines.yaml."""
+    rows = []
+    for n in range(160):
+        is_praise, is_dark = n % 2, n // 2 % 2
+        (tmp_path / f"{n}.png").write_bytes(plain_picture((200 - 160 * is_dark + n // 8,) * 3))
+        text = f"{'lovely' if is_praise else 'awful'} day {n}"
+        rows.append({"text": text, "image": f"{n}.png", "attributes": "sky", "label": is_praise * is_dark})
     (tmp_path / "grid.yaml").write_text(f"rows: [{{name: a, baseline: {name}}}]")
-    flags = ("--head_learning_rate", 3e-3, "--vision_learning_rate", 1e-3, "--max_steps", 200, "--no_augment")
-    flags += ("--per_device_train_batch_size", 24, "--eval_strategy", "no", "--save_strategy", "no", "--seeds", 1)
-    result = cli(
-        "study", tmp_path / "grid.yaml", *flags, "--rows", "a", "Linear, on word n-grams", "--output_dir", tmp_path
-    )
-    fused, words, _ = read_rows(tmp_path / "results.csv")
-    assert float(fused["accuracy"]) > 0.85 and float(words["accuracy"]) == 0.5, result.out
+    flags = ("--dataset", write_rows(tmp_path / "posts.csv", rows), "--preset", "tiny", "--freeze_vision", "--seeds", 1)
+    flags += ("--max_steps", 60, "--per_device_train_batch_size", 16, *SHORT)
+    result = cli("study", tmp_path / "grid.yaml", *flags, "--output_dir", tmp_path / "out")
+    fused, *alone = (float(row["accuracy"]) for row in read_rows(tmp_path / "out/results.csv"))
+    assert fused == 1 > max(alone), result.out
 
 
 def noise(seed, size=(300, 200), **options):

@@ -27,6 +27,7 @@ class Baseline(nn.Module):
         self.config, self.dropout, self.classifier = config, nn.Dropout(dropout), FloatLinear(size, 1)
         if parts and config.has_film:
             self.vision_encoder = parts.vision_encoder
+            self.region_norm = nn.BatchNorm2d(config.grid_channels, affine=False)
 
     @property
     def device(self) -> torch.device:
@@ -59,8 +60,9 @@ class Baseline(nn.Module):
         return {name: one.new_zeros(len(mask), *one.shape[1:]).index_put((mask,), one) for name, one in found.items()}
 
     def regions(self, inputs: Inputs) -> Tensor:
-        """The cells of the vision model's last grid: (batch, regions, channels)."""
-        return self.seen(inputs)["grid"].flatten(2).mT
+        """The cells of the vision model's last grid: (batch, regions, channels). Unscaled, they are all much alike."""
+        grid = self.seen(inputs)["grid"]
+        return (self.region_norm(grid) if grid[:, 0].numel() > 1 else grid).flatten(2).mT
 
 
 def weights(scores: Tensor, mask: Tensor | None = None) -> Tensor:
