@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ class Sheet:
         source, *others = sources = Opener([header_name], options.encoding).open(name)
         if any(other.columns != source.columns for other in others):
             raise InputError(f"{name} holds several tables with different columns. Name one.")
+        if any(Path(name).glob("part-*-*.parquet")) and not Path(name, "_SUCCESS").exists():
+            raise InputError(f"The job that writes {name} has not finished. Repeat its command.")
         if others:  # the parts of a job on Ray
             source = replace(source, name=name, count=sum(one.count for one in sources))
 

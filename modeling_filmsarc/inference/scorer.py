@@ -23,7 +23,7 @@ from .int8_engine import Int8Engine
 
 T = TypeVar("T")
 BATCHES_AT_ONCE = 8  # read together, to fetch their pictures in parallel and to batch like lengths
-_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/accel", "/dev/dri")
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of Windows' Linux
 
 
 def choose_engine(checkpoint: Checkpoint, device: str | None, batch_size: int, precision: str | None) -> Engine:

@@ -18,6 +18,7 @@ MAX_REQUEST_PIXELS = 200_000_000
 BATCH_SIZE = 16
 # Pillow reads more, but hands some of those formats to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_LIKE_IMAGE = ("image", "images", "img", "picture", "photo", "image_url", "image_path")
 
 
 class TooLarge(ValueError):
@@ -77,6 +78,8 @@ class Request:
             raise ValueError(f"{name} must be an object whose `text` is a string.")
         if not isinstance(post.get("attributes"), str | list | None):
             raise ValueError(f"{name}: `attributes` must be a string or a list of strings.")
+        if "image" not in post and (found := [key for key in post if str(key).lower() in _LIKE_IMAGE]):
+            raise ValueError(f"{name} has the key {found[0]!r}. A picture goes into `image`, as base64.")
         if not isinstance(post.get("writing"), str | None):
             raise ValueError(f"{name}: `writing` must be a string.")
         is_read = self.config.reads_pictures and (self.config.needs_picture or post.get("image") not in (None, ""))

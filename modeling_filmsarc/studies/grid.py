@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ..data import registry
 from ..errors import InputError
 from ..training.arguments import DataArguments
 from ..training.flags import as_flags, given_flags, read_yaml
@@ -47,22 +48,26 @@ def load_grid(name: str, command_line: dict[str, Any]) -> tuple[str, list[Row]]:
     rows = [
         _row(one, f"{name}, row {number}", shared, name.lower() in NAMED) for number, one in enumerate(grid["rows"], 1)
     ]
-    for first in [row for row in rows if not row.quoted][:1]:
-        rows += _linear_rows(first.flags, shared)
+    if models := [row.flags for row in rows if not row.quoted]:
+        rows += _linear_rows(models, shared)
     if len({row.folder for row in rows}) < len(rows):
         raise InputError(f"Two rows of {name} have the same name, but for case and punctuation.")
     return str(grid.get("title") or path.stem), rows
 
 
-def _linear_rows(first: dict[str, Any], shared: dict[str, Any]) -> list[Row]:
-    """They take the grid's flags, and the data of its `first` row to run. Without FiLM, a grid has no pixels."""
-    flags = {key: value for key, value in (first | shared).items() if key in _DATA_FLAGS}
+def _linear_rows(models: list[dict[str, Any]], shared: dict[str, Any]) -> list[Row]:
+    """They take the grid's flags, and the data of the first of its `models`."""
+    flags = {key: value for key, value in (models[0] | shared).items() if key in _DATA_FLAGS}
     preset = shared.get("preset") or default_preset(flags.get("dataset", ["demo"]))
     for key in ("vision_model", "image_size", "text_cleaning"):
         if value := shared.get(key, PRESETS[preset].get(key)):
             flags[key] = value
     flags |= {"preset": "tiny" if preset == "tiny" else "paper", "text_model": TINY}
-    kinds = ["ngrams"] if "film" in shared.get("without", ()) else list(LINEAR)
+    # A cheap row must not fetch the benchmark's photos for a grid that does without them.
+    is_large = any(name in registry.NAMED and registry.NAMED[name].hub_id for name in flags.get("dataset", ()))
+    as_words = PRESETS[preset].get("picture_as_words")
+    has_pixels = any("film" not in one["without"] and not one.get("picture_as_words", as_words) for one in models)
+    kinds = list(LINEAR) if has_pixels or not is_large else ["ngrams"]
     return [Row(LINEAR[kind].title, flags | {"without": LINEAR[kind].without}, kind, {}, False) for kind in kinds]
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from helpers import meme, plain_picture, posts, probability, words_model, write_rows
+from PIL import Image, ImageDraw
 
 from modeling_filmsarc import FilmSarcPipeline, explain, load_detector
 from modeling_filmsarc.images import open_image
@@ -23,12 +24,18 @@ def test_writing_is_read_from_a_picture_of_any_shape():
     assert read_writing(open_image(plain_picture(size=(1, 1)))) == ""
 
 
+def test_lines_past_the_limit_are_not_read():
+    picture = Image.new("RGB", (480, 240), "white")
+    ImageDraw.Draw(picture).text((12, 40), "FIRST LINE HERE\n\nSECOND LINE", "black", font_size=36)
+    assert ["SECOND" in read_writing(picture, limit) for limit in (1, 48)] == [False, True]
+
+
 def test_most_of_the_benchmarks_released_writing_is_recovered(real_data):
     lines = (real_data / "mmsd/clean_image_text.txt").read_text("utf-8").split("\n")
     released = dict(line.partition(" ")[::2] for line in lines)
     found = []
     for path in [path for path in sorted((real_data / "full_size").iterdir()) if path.stem in released][:5]:
-        ours = read_writing(open_image(path)).lower().replace(" ", "")
+        ours = read_writing(open_image(path), max_words=1000).lower().replace(" ", "")
         found += [word in ours for word in words(released[path.stem]) if len(word) > 2]
     assert len(found) > 20 and sum(found) > 0.75 * len(found)
 

@@ -108,6 +108,8 @@ def test_on_ray_a_killed_worker_loses_no_row_and_a_repeated_command_keeps_its_pa
     assert (folder / "part-00000-000000.parquet").stat().st_mtime_ns == written
     assert pd.read_parquet(folder).id.astype(int).tolist() == [*range(100), *range(1500, 1600)]
     assert json.loads(cli("report", folder, "--json").out)["posts"] == 200
+    (folder / "_SUCCESS").unlink()
+    assert cli("report", folder, "--json").refused("has not finished")
     assert cli("predict", *inputs, "--ray", "local", "--output", tmp_path).refused()
     assert cli("predict", *inputs, "--workers", 2).refused("--workers needs --ray")
 

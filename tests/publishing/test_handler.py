@@ -57,6 +57,7 @@ def test_a_model_without_pictures(text_checkpoint):
         ({"inputs": {**POST, "text": ["a"]}}, "`text` is a string"),
         ({"inputs": {**POST, "text": "a" * 100_001}}, "limit is 100,000"),
         ({"inputs": {"text": "a"}}, "needs an `image`"),
+        ({"inputs": {"text": "a", "image_url": "a"}}, "goes into `image`"),
         ({"inputs": {**POST, "image": "été"}}, "base64"),
         ({"inputs": {**POST, "image": encoded(b"not a picture")}}, "base64 of a"),
         ({"inputs": {**POST, "image": encoded(plain_picture(kind="EPS"))}}, "base64 of a"),

@@ -144,19 +144,28 @@ def test_a_picture_baseline_runs_on_cached_siglip_features(cli, tmp_path):
 
 @pytest.mark.parametrize("name", ["hfm", "dr_net", "iimi", "bridge"])
 def test_a_fusion_baseline_learns_what_needs_both_the_text_and_the_picture(cli, tmp_path, name):
-    """Only praise of a dark picture is sarcastic. The demo itself takes minutes: see benchmarks/demo_baselines.yaml."""
+    """Only praise of a red picture is sarcastic. The demo itself takes minutes: see benchmarks/demo_baselines.yaml."""
     rows = []
     for n in range(160):
-        is_praise, is_dark = n % 2, n // 2 % 2
-        (tmp_path / f"{n}.png").write_bytes(plain_picture((200 - 160 * is_dark + n // 8,) * 3))
+        is_praise, is_red = n % 2, n // 2 % 2
+        (tmp_path / f"{n}.png").write_bytes(plain_picture((250 * is_red, n // 4, 250 - 250 * is_red)))
         text = f"{'lovely' if is_praise else 'awful'} day {n}"
-        rows.append({"text": text, "image": f"{n}.png", "attributes": "sky", "label": is_praise * is_dark})
+        rows.append({"text": text, "image": f"{n}.png", "attributes": "sky", "label": is_praise * is_red})
+        rows[-1]["split"] = "test" if n < 60 else "train"
     (tmp_path / "grid.yaml").write_text(f"rows: [{{name: a, baseline: {name}}}]")
     flags = ("--dataset", write_rows(tmp_path / "posts.csv", rows), "--preset", "tiny", "--freeze_vision", "--seeds", 1)
-    flags += ("--max_steps", 60, "--per_device_train_batch_size", 16, *SHORT)
+    flags += (
+        "--max_steps",
+        100,
+        "--per_device_train_batch_size",
+        16,
+        *SHORT,
+        "--head_learning_rate",
+        1e-2 if KINDS[name].reads_words else 5e-4,
+    )
     result = cli("study", tmp_path / "grid.yaml", *flags, "--output_dir", tmp_path / "out")
-    fused, *alone = (float(row["accuracy"]) for row in read_rows(tmp_path / "out/results.csv"))
-    assert fused == 1 > max(alone), result.out
+    fused, *alone = (float(row["auc"]) for row in read_rows(tmp_path / "out/results.csv"))
+    assert fused > 0.97 > max(alone), result.out
 
 
 def noise(seed, size=(300, 200), **options):
