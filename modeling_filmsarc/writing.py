@@ -14,6 +14,7 @@ from .text import check_text, unmarked
 READING_VERSION = 2  # goes up when the same picture gives other words
 MAX_SIDE = 1536  # a larger picture is shrunk to this
 SEARCH_AREA = 448 * 448  # lines are looked for in a copy of so many pixels, and then read from the picture itself
+SMALL_PRINT, CLOSER = 15, 1.6  # where most lines are lower than so many pixels, in a copy that is so much larger
 LINE_HEIGHT = 48
 SQUEEZE = 0.75  # the reader's cost follows a line's width, and it takes narrow letters as well as wide ones
 MIN_SCORE = 0.5
@@ -25,14 +26,16 @@ def read_writing(picture: Image.Image, max_words: int = 48, threads: int = 1) ->
     """Its lines from top to bottom, joined by spaces, up to the one that reaches `max_words`."""
     finder, reader = _engines(threads)
     picture = _scaled(picture, min(1, MAX_SIDE / max(picture.size)))
-    small = _scaled(picture, min((SEARCH_AREA / picture.width / picture.height) ** 0.5, MAX_SIDE / max(picture.size)))
-    # The finder needs some room around a thin strip.
-    sheet = Image.new("RGB", (max(small.width, 96), max(small.height, 96)), "white")
-    sheet.paste(small)
-    if (boxes := finder(sheet).boxes) is None:
-        return ""
+    scale = min((SEARCH_AREA / picture.width / picture.height) ** 0.5, MAX_SIDE / max(picture.size))
+    boxes = _lines(finder, picture, scale)
+    if (
+        len(boxes)
+        and scale < 0.9
+        and np.median(np.linalg.norm(boxes[:, 0] - boxes[:, 3], axis=1)) * scale < SMALL_PRINT
+    ):
+        boxes = _lines(finder, picture, min(1, CLOSER * scale))
     pixels, words = np.asarray(picture), list[str]()
-    for box in (boxes * np.divide(picture.size, small.size)).astype(np.float32):
+    for box in boxes:
         line = Image.fromarray(reader.crop_text_regions(pixels, box[None])[0])
         width = max(LINE_HEIGHT // 2, round(SQUEEZE * LINE_HEIGHT * line.width / line.height))
         found = reader.recognize_txt([np.asarray(line.resize((width, LINE_HEIGHT)))[:, :, ::-1]])
@@ -40,6 +43,15 @@ def read_writing(picture: Image.Image, max_words: int = 48, threads: int = 1) ->
         if len(words) >= max_words:
             break
     return " ".join(words)
+
+
+def _lines(finder: Any, picture: Image.Image, scale: float) -> np.ndarray:
+    """Each line's four corners in the picture, as found in a copy at this scale."""
+    small = _scaled(picture, scale)
+    sheet = Image.new("RGB", (max(small.width, 96), max(small.height, 96)), "white")  # a thin strip needs some room
+    sheet.paste(small)
+    boxes = finder(sheet).boxes
+    return np.zeros((0, 4, 2)) if boxes is None else (boxes * np.divide(picture.size, small.size)).astype(np.float32)
 
 
 def _scaled(picture: Image.Image, scale: float) -> Image.Image:

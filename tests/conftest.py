@@ -1,5 +1,6 @@
 """Before any Hugging Face library is imported, point them all at a stand-in Hub and an empty cache."""
 
+import gc
 import json
 import os
 import re
@@ -46,6 +47,10 @@ def pytest_configure_node(node):
 def pytest_collection_modifyitems(items):
     """The first worker trains the demo, while the second begins with the tests that need not wait for it."""
     items.sort(key=lambda item: "checkpoint" not in item.fixturenames and "[checkpoint]" not in item.name)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each of a study's runs would search all of the libraries' objects for garbage
 
 
 def pytest_unconfigure():

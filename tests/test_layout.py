@@ -26,7 +26,7 @@ def imported_modules(path):
 def test_a_folder_imports_only_itself_and_what_lies_below_it():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LEVELS)
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        own = path.parent.name
+        own = path.relative_to(PACKAGE).parts[0]
         others = {name.split(".")[1] for name in imported_modules(path) if name.startswith(f"{PACKAGE.name}.")}
         assert all(LEVELS[other] < LEVELS.get(own, 0) for other in others & LEVELS.keys() - {own}), path
 

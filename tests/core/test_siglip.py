@@ -89,7 +89,7 @@ def test_a_shared_encoder_reads_the_tokenizers_own_sentence_pair(text_model):
     texts, attributes = ["a lovely day in town", "ugly"], ["sun", "storm cloud tree"]
     batch = processor(texts, None, attributes)
     ids = [batch[name] for name in processor.model_input_names[:4]]
-    (p, _), (q, mask) = read_pair(model.text_encoder, Tokens(*ids[:2]), Tokens(*ids[2:]), model.config.pair_format)
+    (p, _), (q, mask), _ = read_pair(model.text_encoder, Tokens(*ids[:2]), Tokens(*ids[2:]), model.config.pair_format)
     if text_model == "tiny-bert":
         mask[:, 0] = 0  # its one [SEP] between the two has gone with the text
     for row, (text, words) in enumerate(zip(texts, attributes, strict=True)):
@@ -234,7 +234,9 @@ def test_training_keeps_a_given_picture_mask():
 def test_a_bert_pair_gets_its_token_types():
     config = hf.BertConfig(vocab_size=9, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
     encoder, ones = hf.BertModel(config).eval(), torch.ones(1, 3).long()
-    p, q = read_pair(encoder, Tokens(torch.tensor([[2, 5, 3]]), ones), Tokens(torch.tensor([[2, 6, 3]]), ones), "bert")
+    p, q, _ = read_pair(
+        encoder, Tokens(torch.tensor([[2, 5, 3]]), ones), Tokens(torch.tensor([[2, 6, 3]]), ones), "bert"
+    )
     own = encoder(torch.tensor([[2, 5, 3, 6, 3]]), token_type_ids=torch.tensor([[0, 0, 0, 1, 1]])).last_hidden_state
     close(torch.cat([p.values, q.values[:, 1:]], dim=1), own)
 

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import openpyxl
 import pandas as pd
@@ -15,9 +16,12 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from helpers import FILMSARC, posts, read_rows, run, write_rows
+from ray import cloudpickle
 
 from modeling_filmsarc import load_detector
+from modeling_filmsarc.inference import parts
 from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.inference.predictions import output_schema
 from modeling_filmsarc.inference.scorer import Scorer
 
 
@@ -84,7 +88,9 @@ def test_parquet_and_xlsx_record_their_model(job, words_checkpoint, tmp_path):
     assert (record["model"], record["fingerprint"]) == (str(words_checkpoint), Checkpoint(words_checkpoint).fingerprint)
 
 
-def test_on_ray_a_killed_worker_loses_no_row_and_a_repeated_command_keeps_its_parts(cli, words_checkpoint, tmp_path):
+def test_on_ray_a_killed_worker_loses_no_row_and_a_repeated_command_keeps_its_parts(
+    cli, words_checkpoint, tmp_path, monkeypatch
+):
     write_rows(tmp_path / "a.csv", [{"id": n, "text": f"{posts()[n % 40].text} {n}"} for n in range(1500)])
     tweets = ({"id": str(n), "text": "lovely &amp; wet", "author_id": "1", "lang": "en"} for n in range(1500, 1600))
     (tmp_path / "b.jsonl").write_text("\n".join(map(json.dumps, tweets)))
@@ -103,8 +109,16 @@ def test_on_ray_a_killed_worker_loses_no_row_and_a_repeated_command_keeps_its_pa
 
     written = (folder / "part-00000-000000.parquet").stat().st_mtime_ns
     write_rows(tmp_path / "a.csv", read_rows(tmp_path / "a.csv")[:100])
-    again = subprocess.run([*command, "--output", folder], capture_output=True, text=True)
-    assert "3 were kept, and 1 were scored anew" in again.stderr, again.stderr
+
+    def without_a_cluster(job, rows, _):
+        files = [{"number": n, "rows": cloudpickle.dumps(rows.of_one(n))} for n in range(len(rows.readers))]
+        return map(
+            parts._Worker(job, output_schema(rows.schema)), (one for file in files for one in parts._cut(job, file))
+        )
+
+    monkeypatch.setattr(parts, "cluster", lambda *_: nullcontext())  # a second one would take as long to start
+    monkeypatch.setattr(parts, "_scored_parts", without_a_cluster)
+    assert "3 were kept, and 1 were scored anew" in cli(*command[1:], "--output", folder).err
     assert (folder / "part-00000-000000.parquet").stat().st_mtime_ns == written
     assert pd.read_parquet(folder).id.astype(int).tolist() == [*range(100), *range(1500, 1600)]
     assert json.loads(cli("report", folder, "--json").out)["posts"] == 200

@@ -108,7 +108,7 @@ def test_rows_are_written_as_they_are_scored(cli, checkpoint, table, monkeypatch
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "xlsx"])
-def test_an_interruption_leaves_the_old_output_and_nothing_else(cli, checkpoint, table, monkeypatch, kind):
+def test_an_interruption_leaves_the_old_output_and_only_the_journal(cli, checkpoint, table, monkeypatch, kind):
     output, calls, score = table.parent / f"out/o.{kind}", [], Scorer.score
     output.parent.mkdir()
     output.write_text("old")
@@ -120,7 +120,8 @@ def test_an_interruption_leaves_the_old_output_and_nothing_else(cli, checkpoint,
 
     monkeypatch.setattr(Scorer, "score", interrupted)
     assert cli("predict", checkpoint, table, "--batch_size", 2, "--output", output).status == 130
-    assert list(output.parent.iterdir()) == [output] and output.read_text() == "old"
+    left = {path.name for path in output.parent.rglob("*") if path.is_file()}
+    assert left == {output.name, "journal.sqlite"} and output.read_text() == "old"
 
 
 def test_a_checkpoint_without_pictures_reads_none_and_needs_attributes(cli, text_checkpoint, tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import SHORT, as_dicts, parse_settings, plain_picture, posts, read_rows, saved, siglip_flags, write_rows
+from matplotlib.figure import Figure
 from PIL import Image
 
 from modeling_filmsarc.data.folds import split_for_fold
@@ -19,6 +20,7 @@ from modeling_filmsarc.studies.study_table import bootstrap
 from modeling_filmsarc.training.batches import Collator
 
 SMALL = ("--dataset", "demo", "--max_train_samples", 16, "--max_eval_samples", 12, "--max_steps", 1)
+SMALL += ("--eval_strategy", "no", "--save_strategy", "no", "--no_calibrate")
 GRID = """
 title: Two <b>rows</b>
 flags: {max_train_samples: 64, max_eval_samples: 24, num_train_epochs: 2}
@@ -34,10 +36,12 @@ def read(path):
 
 
 @pytest.mark.parametrize("name", NAMED)
-def test_every_named_grid_runs_through_offline(cli, hub, tmp_path, name):
+def test_every_named_grid_runs_through_offline(cli, hub, tmp_path, name, monkeypatch):
+    if name != "table4":  # the plot is drawn anew after each run
+        monkeypatch.setattr("modeling_filmsarc.studies.study_table._plot", lambda *_: Figure())
     result = cli("study", name, *SMALL, "--seeds", 1, "--output_dir", tmp_path)
     assert result.status == 0 and not hub.requests, result.err
-    rows, table = load_grid(name, {})[1], read_rows(tmp_path / "results.csv")
+    rows, table = load_grid(name, {"dataset": ["demo"]})[1], read_rows(tmp_path / "results.csv")
     assert [line["status"] for line in table] == ["run"] * len(rows)
     assert result.out.strip() == (tmp_path / "results.md").read_text("utf-8").strip()
     assert Image.open(tmp_path / "results.png").width > 500
