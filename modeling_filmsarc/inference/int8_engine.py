@@ -28,9 +28,9 @@ from .engine import Answer, RawPost
 
 SETTINGS, TOKENIZER, EMBEDDINGS, CLASSIFIER = "settings.json", "tokenizer.json", "embeddings.npy", "classifier.npy"
 PROBE, PROBE_WIDTH = "probe.onnx", 64
-BATCH_TOKENS = 192  # what is computed from so many stays in a core's cache
+BATCH_TOKENS = 384  # enough to make up for reading the weights, and few enough to stay in the cache
 # A post whose logit lies this near the threshold's is scored again in float32. Rounding can also change a tag.
-TEXT_MARGIN, TAGGED_MARGIN = 0.08, 0.2
+TEXT_MARGIN, TAGGED_MARGIN = 0.04, 0.2
 
 
 class PlainEncoder(Encoder):
