@@ -242,7 +242,7 @@ def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web
         page.get_by_role("button", name="Score").click()
         expect(page.locator("#table-state")).to_have_text("Scored 0 of 75 posts…")
         expect(page.locator("progress")).to_be_visible()
-    expect(page.locator("#table-state")).to_contain_text("Scored 75 of 75 posts. 4 were read without")
+    expect(page.locator("#table-state")).to_contain_text("Scored 75 of 75 posts. For 4 of them")
     expect(page.frame_locator("iframe").locator("body")).to_contain_text("lang")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download the scored file").click()

@@ -21,7 +21,7 @@ function showResult(reply, token) {
   const lines = [
     reply.scored && `Scored ${number(reply.total - reply.failed)} of ${number(reply.total)} posts.`,
     reply.failed && "The file's column “error” says why the others failed.",
-    reply.noted && `${number(reply.noted)} were read without a part of theirs, which the column “note” names.`,
+    reply.noted && `For ${number(reply.noted)} of them, the column “note” names a part that was not read.`,
   ];
   $("table-state").textContent = lines.filter(Boolean).join(" ");
   advise("table", reply.message ?? (reply.expired ? "Add the table again." : ""));
