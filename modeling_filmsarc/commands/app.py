@@ -1,7 +1,8 @@
 """`filmsarc app`"""
 
 from ..inference.checkpoints import Checkpoint
-from .flags import Parser, port, require
+from ..inference.extras import require
+from .flags import Parser, port
 
 
 def main(argv: list[str]) -> int:

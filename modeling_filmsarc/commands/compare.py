@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
     paired = score_both(checkpoints, flags.dataset, options, chosen, partial(scorer_from, flags), flags.threshold)
     metrics = compare(paired.scores, paired.thresholds, labels_of(paired.posts))
     found = {"a": flags.a, "b": flags.b, "split": paired.split, "rows": len(paired.posts), "metric": flags.metric}
-    found |= {"better": metrics[flags.metric]["better"], "metrics": metrics, "disagreements": paired.disagreements()}
+    found |= {"better": metrics[flags.metric]["better"], "metrics": metrics, "disagreements": paired.disagreements}
     if flags.output:
         paired.write_disagreements(flags.output)
     print(json.dumps(found, indent=2) if flags.json else _in_words(found))

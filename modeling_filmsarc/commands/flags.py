@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import fields
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -114,11 +113,6 @@ def scorer_from(flags: argparse.Namespace, checkpoint: Checkpoint) -> Scorer:
     if scorer.engine.precision != "int8":  # that engine has its own store of memory
         keep_freed_memory()
     return scorer
-
-
-def require(extra: str, *packages: str) -> None:
-    if missing := [name for name in packages if find_spec(name) is None]:
-        raise InputError(f'This needs {", ".join(missing)}. In the checkout, run: pip install ".[{extra}]"')
 
 
 def truth(text: str) -> bool:

@@ -6,8 +6,9 @@ from ..data.columns import TableOptions
 from ..data.writers import check_output
 from ..errors import InputError
 from ..inference.checkpoints import Checkpoint
+from ..inference.extras import require
 from ..inference.predictions import one_post, rows_of_posts, write_predictions
-from .flags import STARTER, Parser, check_not_read, count, is_input, options_from, post_from, require, scorer_from
+from .flags import STARTER, Parser, check_not_read, count, is_input, options_from, post_from, scorer_from
 
 
 def main(argv: list[str]) -> int:

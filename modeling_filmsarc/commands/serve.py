@@ -6,10 +6,11 @@ import signal
 
 from ..errors import InputError
 from ..inference.checkpoints import Checkpoint
+from ..inference.extras import require
 from ..inference.scorer import Scorer
 from ..publishing.handler import MAX_POSTS
 from ..serving.listening import is_loopback, listen
-from .flags import Parser, count, port, require
+from .flags import Parser, count, port
 
 logger = logging.getLogger(__name__)
 TOKEN_VARIABLE = "FILMSARC_TOKEN"

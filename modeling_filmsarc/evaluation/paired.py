@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class Paired:
     thresholds: tuple[float, float]
     split: str
 
+    @cached_property
     def disagreements(self) -> list[dict[str, Any]]:
         """The posts on which the verdicts differ, the widest gap first."""
         called, rows = self.scores >= np.array(self.thresholds)[:, None], []
@@ -47,7 +49,7 @@ class Paired:
 
     def write_disagreements(self, path: Path) -> None:
         with open_writer(path, SCHEMA) as write:
-            if rows := self.disagreements():
+            if rows := self.disagreements:
                 write([list(row.values()) for row in rows])
 
 

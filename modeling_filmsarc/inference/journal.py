@@ -1,6 +1,5 @@
 """What a long job has scored so far, kept on disk so that repeating a killed command goes on where it stopped."""
 
-import hashlib
 import json
 import logging
 import shutil
@@ -33,7 +32,7 @@ def work_key(scorer: Scorer, posts: Sequence[Post]) -> str:
         + tuple(map(content, post.pictures))
         for post in posts
     ]
-    return hashlib.sha256(json.dumps([scorer.identity, rows]).encode()).hexdigest()
+    return digest(json.dumps([scorer.identity, rows]).encode())
 
 
 class Journal:

@@ -1,6 +1,5 @@
 """Running what `filmsarc export` wrote, behind the same call as the PyTorch model."""
 
-import importlib.util
 from pathlib import Path
 
 import torch
@@ -9,12 +8,12 @@ from torch import Tensor
 from ..errors import InputError, first_line
 from ..modeling_filmsarc import FilmSarcOutput
 from ..writing import silence_onnx_runtime
+from .extras import require
 
 
 def require_onnx(*packages: str) -> None:
     silence_onnx_runtime()
-    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
-        raise InputError(f'This needs {", ".join(missing)}. In the checkout, run: pip install ".[onnx]"')
+    require("onnx", *packages)
 
 
 class OnnxModel:
