@@ -1,8 +1,9 @@
 """The one path from a raw post to arrays. The processor makes tensors of them, and the int8 engine runs them as is."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,7 +17,9 @@ from .text import attribute_words, check_text, clean, is_missing, normalized, wo
 from .writing import read_writing, without_giveaways
 
 PADDING_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
+MAX_OPEN_PICTURES = 16  # a decoded one can be large
 Arrays = dict[str, np.ndarray]
+T = TypeVar("T")
 
 
 class SpecialTokens(NamedTuple):
@@ -54,19 +57,36 @@ class Encoder(Reader):
         raise NotImplementedError
 
     def read_picture(self, picture: Image.Image) -> str:
-        return read_writing(picture, self.max_writing_tokens)
+        """What is written in it, as far as the model reads."""
+        return read_writing(picture, lambda found: len(self._writing_tokens([found])[0]) >= self.max_writing_tokens)
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    def in_parallel(self, job: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """For work on pictures, during which Pillow and the OCR leave Python free for other threads."""
+        if (threads := min(self.threads, len(items), MAX_OPEN_PICTURES)) < 2:
+            yield from map(job, items)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(job, items)
 
     def prepare(
         self, posts: Sequence[Mapping[str, Any]], max_tokens: int | None = None
     ) -> tuple[Arrays, list[dict[str, Any]]]:
         """All of a model's inputs. Also the completed posts, with True in place of each picture."""
-        size, completed = self.image_size, []
+        size = self.image_size
         pixels = np.zeros((len(posts) if self.reads_pictures else 0, size, size, 3), np.float32).transpose(0, 3, 1, 2)
-        for row, given in enumerate(posts):  # one at a time, since a decoded picture can be large
-            post = self.complete(given)
+
+        def fill(row: int) -> dict[str, Any]:
+            post = self.complete(posts[row])
             if post["image"] is not None and (self.has_film or not post["attributes"]):
-                pixels[row] = self.pixel_array(post["image"], given.get("augment_seed"))
-            completed.append({**post, "image": None if post["image"] is None else True})
+                pixels[row] = self.pixel_array(post["image"], post.get("augment_seed"))
+            return {**post, "image": None if post["image"] is None else True}
+
+        has_pictures = self.reads_pictures and not all(is_absent(post.get("image")) for post in posts)
+        completed = list((self.in_parallel if has_pictures else map)(fill, range(len(posts))))
         data = self.word_arrays(completed, max_tokens) | self.column_arrays(posts)
         return {**data, "pixel_values": pixels} if self.reads_pictures else data, completed
 
@@ -93,7 +113,7 @@ class Encoder(Reader):
             rows = [[] if shown and not row else self._enclose(row) for row, shown in zip(spelt, pictured, strict=True)]
             data["attribute_ids"], data["attribute_mask"] = self._batch(rows)
         if self.reads_writing:
-            rows = self.tokenize([self.clean(without_giveaways(post.get("writing") or "")) for post in posts])
+            rows = self._writing_tokens([post.get("writing") or "" for post in posts])
             rows = [row and [*row[: self.max_writing_tokens], self.special_tokens.last] for row in rows]
             data["writing_ids"], data["writing_mask"] = self._batch(rows)
         if "word_ids" in self.model_input_names:
@@ -171,6 +191,9 @@ class Encoder(Reader):
     @cached_property
     def _agreement_speller(self) -> Tokenizer:
         return Tokenizer.from_str(str(self.agreement_vocabulary))
+
+    def _writing_tokens(self, writings: list[str]) -> list[list[int]]:
+        return self.tokenize([self.clean(without_giveaways(writing)) for writing in writings])
 
     def _enclose(self, tokens: list[int], max_tokens: int | None = None) -> list[int]:
         first, last = self.boundaries

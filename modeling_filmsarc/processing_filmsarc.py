@@ -32,7 +32,6 @@ from .reader import checked_branches
 from .text import CLEANINGS, words
 from .text_encoder import max_length
 from .vision import family_of
-from .writing import read_writing
 
 MAX_TRAINING_WORDS = 50_000
 PICTURE_DROPOUT = 0.1  # for a new model whose pictures are optional
@@ -282,8 +281,9 @@ class FilmSarcProcessor(Encoder, ProcessorMixin):
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
 
-    def read_picture(self, picture: Image.Image) -> str:
-        return read_writing(picture, self.max_writing_tokens, torch.get_num_threads())
+    @property
+    def threads(self) -> int:
+        return torch.get_num_threads()
 
 
 def tensors(arrays: Arrays) -> dict[str, Tensor]:

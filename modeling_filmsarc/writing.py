@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from PIL import Image
 from .errors import InputError, first_line
 from .text import check_text, unmarked
 
-READING_VERSION = 2  # goes up when the same picture gives other words
+READING_VERSION = 3  # goes up when the same picture gives other words
 MAX_SIDE = 1536  # a larger picture is shrunk to this
 SEARCH_AREA = 448 * 448  # lines are looked for in a copy of so many pixels, and then read from the picture itself
 SMALL_PRINT, CLOSER = 15, 1.6  # where most lines are lower than so many pixels, in a copy that is so much larger
@@ -20,11 +22,13 @@ SQUEEZE = 0.75  # the reader's cost follows a line's width, and it takes narrow 
 MIN_SCORE = 0.5
 # Meme accounts' watermarks. In the benchmark's training split, they are only ever in sarcastic posts.
 _GIVEAWAY = re.compile(r"(?<!\S)\S*sarcas\S*", re.IGNORECASE)
+_LOADING = Lock()
 
 
-def read_writing(picture: Image.Image, max_words: int = 48, threads: int = 1) -> str:
-    """Its lines from top to bottom, joined by spaces, up to the one that reaches `max_words`."""
-    finder, reader = _engines(threads)
+def read_writing(picture: Image.Image, is_enough: Callable[[str], bool] = lambda _: False) -> str:
+    """Its lines from top to bottom, joined by spaces, until they are enough. It takes one core."""
+    with _LOADING:
+        finder, reader = _engines()
     picture = _scaled(picture, min(1, MAX_SIDE / max(picture.size)))
     scale = min((SEARCH_AREA / picture.width / picture.height) ** 0.5, MAX_SIDE / max(picture.size))
     boxes = _lines(finder, picture, scale)
@@ -40,7 +44,7 @@ def read_writing(picture: Image.Image, max_words: int = 48, threads: int = 1) ->
         width = max(LINE_HEIGHT // 2, round(SQUEEZE * LINE_HEIGHT * line.width / line.height))
         found = reader.recognize_txt([np.asarray(line.resize((width, LINE_HEIGHT)))[:, :, ::-1]])
         words += found.txts[0].split() if found.scores[0] >= MIN_SCORE else []
-        if len(words) >= max_words:
+        if is_enough(" ".join(words)):
             break
     return " ".join(words)
 
@@ -70,7 +74,7 @@ def silence_onnx_runtime() -> None:
 
 
 @cache
-def _engines(threads: int) -> tuple[Any, Any]:
+def _engines() -> tuple[Any, Any]:
     """One finds lines and one reads them. Each loads its model on first use, and any thread may call it."""
     silence_onnx_runtime()
     try:  # inside `try`, transformers does not demand these of checkpoints that read no writing
@@ -85,10 +89,12 @@ def _engines(threads: int) -> tuple[Any, Any]:
         "Global.use_cls": False,  # it only turns upside-down lines over
         "Global.use_preprocess_img": False,
         "Global.use_vertical_padding": False,
+        "Det.mean": 0.5,  # the default for each colour, which as one number is applied several times faster
+        "Det.std": 0.5,
         "Det.limit_type": "max",
         "Det.limit_side_len": MAX_SIDE,
         "Rec.rec_img_shape": [3, LINE_HEIGHT, LINE_HEIGHT],  # a narrower line is padded to this width
-        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
+        "EngineConfig.onnxruntime.intra_op_num_threads": 1,
         "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
     }
     return RapidOCR(params=settings | {"Global.use_rec": False}), RapidOCR(params=settings)

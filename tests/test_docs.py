@@ -35,7 +35,7 @@ def stand_ins(checkpoint, words_checkpoint, hub, tmp_path, monkeypatch):
     }
     for name, folder in backbones.items():
         monkeypatch.setitem(hub.repos, ("model", name), Repo.of(folder))
-    monkeypatch.setattr("modeling_filmsarc.processing_filmsarc.read_writing", lambda *_: "some writing")  # it is slow
+    monkeypatch.setattr("modeling_filmsarc.encoding.read_writing", lambda *_: "some writing")  # it is slow
     monkeypatch.chdir(tmp_path)
 
 

@@ -16,7 +16,10 @@ FLOOR = 0.3  # of the mean channel's size: few samples must not make a channel s
 
 
 class Graph:
-    """Its one input is called "input". With `samples` of each linear layer's input, those layers are rounded."""
+    """Its one input is called "input". With `samples` of each linear layer's input, those layers are rounded.
+
+    The layers take and give (tokens, channels), with a batch's sequences one below the other.
+    """
 
     def __init__(self, samples: dict[nn.Module, Tensor] | None) -> None:
         self.samples = samples
@@ -41,11 +44,17 @@ class Graph:
         return self.op("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.eps)
 
     def affine(self, x: Value, weight: Tensor, bias: Tensor) -> str:
-        return self.op("Add", self.op("MatMul", x, weight.T), bias)
+        """In float32. A product copies its right side into another layout, so the large matrix stands on the left."""
+        return self.op("Transpose", self.op("Gemm", weight, x, bias[:, None], transB=1))
 
-    def attention(self, x: str, projections: Sequence[nn.Linear], heads: int) -> str:
-        parts = self.ops("Split", 3, self.linear(x, *projections), axis=2, num_outputs=3)
-        return self.op("MultiHeadAttention", *parts, num_heads=heads, domain="com.microsoft")
+    def attention(self, parts: Sequence[str], shape: Value, heads: int) -> str:
+        """`parts` are the queries, keys and values, and `shape` is (sequences, -1, channels)."""
+        sequences = (self.op("Reshape", part, shape) for part in parts)
+        attended = self.op("MultiHeadAttention", *sequences, num_heads=heads, domain="com.microsoft")
+        return self.op("Flatten", attended, axis=2)
+
+    def self_attention(self, x: str, projections: Sequence[nn.Linear], shape: Value, heads: int) -> str:
+        return self.attention(self.ops("Split", 3, self.linear(x, *projections), axis=1, num_outputs=3), shape, heads)
 
     def linear(self, x: str, *layers: nn.Linear, gelu: bool = False) -> str:
         """The layers' outputs side by side. `gelu` says that `x` comes from one.
@@ -68,17 +77,17 @@ class Graph:
         rounded = (weight / steps[:, None]).round().to(torch.int8).T
 
         zero, last, one = GELU_ZERO if gelu else 128, np.array([-1]), torch.ones(())
-        above = self.op("Mul", self.op("ReduceMax", x, last), one / (255 - zero))
-        below = self.op("Mul", self.op("ReduceMin", x, last), one / -zero)
+        above = self.op("Mul", self.op("ReduceMax", x, last, keepdims=0), one / (255 - zero))
+        below = self.op("Mul", self.op("ReduceMin", x, last, keepdims=0), one / -zero)
         step = self.op("Max", above, below, one * 1e-12)
-        product = self.byte_product(self.op("Mul", x, self.op("Reciprocal", step)), zero, rounded, steps)
-        return self.op("Add", self.op("Mul", product, step), bias)
+        zeros = self.op("Expand", np.array(zero, np.uint8), self.op("Shape", step))
+        product = self.byte_product(self.op("QuantizeLinear", x, step, zeros, axis=0), zero, rounded, steps)
+        return self.op("Add", self.op("Mul", product, self.op("Unsqueeze", step, last)), bias)
 
     def byte_product(self, x: str, zero: int, matrix: Tensor, steps: Tensor) -> str:
-        """`x` is rounded to whole numbers from `-zero`, and each column of the int8 matrix has its own step."""
-        one, zeros = torch.ones(()), (np.array(zero, np.uint8), np.zeros(len(steps), np.int8))
-        x = self.op("QuantizeLinear", x, one, zeros[0])
-        return self.op("MatMulIntegerToFloat", x, matrix, one, steps, *zeros, domain="com.microsoft")
+        """In `x`, the byte `zero` stands for 0. Each column of the int8 matrix has its own step."""
+        zeros = np.array(zero, np.uint8), np.zeros(len(steps), np.int8)
+        return self.op("MatMulIntegerToFloat", x, matrix, torch.ones(()), steps, *zeros, domain="com.microsoft")
 
     def save(self, path: Path, outputs: dict[str, type]) -> None:
         for name, kind in outputs.items():

@@ -42,7 +42,10 @@ def write_graphs(checkpoint: Checkpoint, folder: Path) -> None:
                 graph = Graph(None if exact else samples)
                 graph.save(scratch / graph_file(part, exact), describe(graph, model))
         probe, largest = Graph(None), torch.full((PROBE_WIDTH, PROBE_WIDTH), 127, dtype=torch.int8)
-        probe.save(scratch / PROBE, {probe.byte_product("input", 0, largest, torch.ones(PROBE_WIDTH)): np.float32})
+        total = probe.byte_product(
+            probe.op("QuantizeLinear", "input", torch.ones(())), 0, largest, torch.ones(PROBE_WIDTH)
+        )
+        probe.save(scratch / PROBE, {total: np.float32})
         np.save(scratch / EMBEDDINGS, model.text_encoder.embeddings.word_embeddings.weight)
         classifier = torch.cat([model.classifier.weight[0], model.classifier.bias]) / model.config.temperature
         np.save(scratch / CLASSIFIER, classifier)
@@ -89,14 +92,17 @@ def _text(graph: Graph, model: Any) -> dict[str, type]:
         embeddings.position_embeddings.weight[config.pad_token_id + 1 :] + embeddings.token_type_embeddings.weight[0]
     )
     length = graph.op("Shape", "input", start=1, end=2)
-    x = graph.norm(embeddings.LayerNorm, graph.op("Add", "input", graph.op("Slice", places, np.array([0]), length)))
+    shape = graph.op("Concat", graph.op("Shape", "input", end=1), np.array([-1, config.hidden_size]), axis=0)
+    x = graph.op("Flatten", graph.op("Add", "input", graph.op("Slice", places, np.array([0]), length)), axis=2)
+    x = graph.norm(embeddings.LayerNorm, x)
     for layer in model.text_encoder.encoder.layer:
         own, after = layer.attention.self, layer.attention.output
-        attended = graph.attention(x, (own.query, own.key, own.value), config.num_attention_heads)
+        attended = graph.self_attention(x, (own.query, own.key, own.value), shape, config.num_attention_heads)
         x = graph.norm(after.LayerNorm, graph.op("Add", graph.linear(attended, after.dense), x))
         wide = graph.op("Gelu", graph.linear(x, layer.intermediate.dense), domain="com.microsoft")
         x = graph.norm(layer.output.LayerNorm, graph.op("Add", graph.linear(wide, layer.output.dense, gelu=True), x))
-    return {x: np.float32, graph.op("MatMul", x, model.coattention.weight.T): np.float32}
+    keys = graph.op("MatMul", x, model.coattention.weight.T)
+    return {graph.op("Reshape", one, shape): np.float32 for one in (x, keys)}
 
 
 def _tagger(graph: Graph, model: Any) -> dict[str, type]:
@@ -104,23 +110,24 @@ def _tagger(graph: Graph, model: Any) -> dict[str, type]:
     config, tower = model.config.vision_config, model.vision_encoder
     patches, heads = tower.embeddings.patch_embedding, config.num_attention_heads
     grid = graph.op("Conv", "input", patches.weight, patches.bias, strides=list(patches.stride))
-    x = graph.op("Transpose", graph.op("Reshape", grid, np.array([0, 0, -1])), perm=[0, 2, 1])
+    x, shape = graph.op("Transpose", graph.op("Flatten", grid, axis=2)), np.array([1, -1, config.hidden_size])
     x = graph.op("Add", x, tower.embeddings.position_embedding.weight)
     for layer in tower.encoder.layers:
         own = layer.self_attn
-        attended = graph.attention(graph.norm(layer.layer_norm1, x), (own.q_proj, own.k_proj, own.v_proj), heads)
+        projections = own.q_proj, own.k_proj, own.v_proj
+        attended = graph.self_attention(graph.norm(layer.layer_norm1, x), projections, shape, heads)
         x = graph.op("Add", graph.linear(attended, own.out_proj), x)
         wide = graph.linear(graph.norm(layer.layer_norm2, x), layer.mlp.fc1)
         wide = graph.op("FastGelu", wide, domain="com.microsoft")
         x = graph.op("Add", graph.linear(wide, layer.mlp.fc2, gelu=True), x)
     # The pooling is small, and stays in float32.
     x, pool, mlp = graph.norm(tower.post_layernorm, x), tower.head.attention, tower.head.mlp
-    parts = zip((tower.head.probe, x, x), pool.in_proj_weight.chunk(3), pool.in_proj_bias.chunk(3), strict=True)
-    x = graph.op("MultiHeadAttention", *(graph.affine(*one) for one in parts), num_heads=heads, domain="com.microsoft")
+    parts = zip((tower.head.probe[0], x, x), pool.in_proj_weight.chunk(3), pool.in_proj_bias.chunk(3), strict=True)
+    x = graph.attention([graph.affine(*one) for one in parts], shape, heads)
     x = graph.affine(x, pool.out_proj.weight, pool.out_proj.bias)
     wide = graph.affine(graph.norm(tower.head.layernorm, x), mlp.fc1.weight, mlp.fc1.bias)
     x = graph.op(
         "Add", graph.affine(graph.op("FastGelu", wide, domain="com.microsoft"), mlp.fc2.weight, mlp.fc2.bias), x
     )
-    scores = graph.affine(graph.op("LpNormalization", graph.op("Flatten", x)), model.tagger.weight, model.tagger.bias)
+    scores = graph.affine(graph.op("LpNormalization", x), model.tagger.weight, model.tagger.bias)
     return {graph.ops("TopK", 2, scores, np.array([model.tagger.top_k]))[1]: np.int64}

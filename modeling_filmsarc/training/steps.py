@@ -137,8 +137,11 @@ def in_words(trainer: "FilmSarcTrainer", posts: Posts) -> list[Row]:
     config, rows = trainer.model.config, rows_of(posts)
     pictured = [row for row in rows if not is_absent(row.get("image"))]
     unread = [row for row in pictured if config.reads_writing and is_missing(row.get("writing"))]
-    for row in tqdm(unread, "Reading pictures", leave=False, delay=1, disable=trainer.hides_bars):
-        row["writing"] = cached_writing(row["image"], trainer.processing_class)
+    processor = trainer.processing_class
+    found = processor.in_parallel(lambda row: cached_writing(row["image"], processor), unread)
+    bar = tqdm(found, "Reading pictures", len(unread), leave=False, delay=1, disable=trainer.hides_bars)
+    for row, writing in zip(unread, bar, strict=True):
+        row["writing"] = writing
     if config.picture_as_words:
         if unnamed := [row for row in pictured if not attribute_words(row.get("attributes"))]:
             for row, words in zip(unnamed, _tags(trainer, unnamed), strict=True):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from helpers import meme, plain_picture, posts, probability, words_model, write_rows
@@ -27,7 +28,23 @@ def test_writing_is_read_from_a_picture_of_any_shape():
 def test_lines_past_the_limit_are_not_read():
     picture = Image.new("RGB", (480, 240), "white")
     ImageDraw.Draw(picture).text((12, 40), "FIRST LINE HERE\n\nSECOND LINE", "black", font_size=36)
-    assert ["SECOND" in read_writing(picture, limit) for limit in (1, 48)] == [False, True]
+    processor = words_model()[1]
+    assert "SECOND" in processor.read_picture(picture)
+    processor.max_writing_tokens = len(processor.tokenize(["first line here"])[0])
+    assert processor.read_picture(picture).replace(" ", "") == "FIRSTLINEHERE"
+
+
+def test_pictures_that_are_prepared_side_by_side_keep_their_rows(monkeypatch):
+    processor, found = words_model()[1], []
+    processor.read_picture = lambda picture: str(picture.getpixel((0, 0)))
+    rows = [{"text": "a", "image": Image.new("RGB", (9, 9), (n, 0, 0)) if n % 3 else None} for n in range(12)]
+    for threads in (1, 4):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        found.append(processor.prepare(rows))
+    np.testing.assert_equal(*found)
+    assert found[1][1][5]["writing"] == "(5, 0, 0)"
+    with pytest.raises(ValueError, match="broken image"):
+        processor.prepare([*rows, {"text": "a", "image": b"no picture"}])
 
 
 def test_most_of_the_benchmarks_released_writing_is_recovered(real_data):
@@ -35,7 +52,7 @@ def test_most_of_the_benchmarks_released_writing_is_recovered(real_data):
     released = dict(line.partition(" ")[::2] for line in lines)
     found = []
     for path in [path for path in sorted((real_data / "full_size").iterdir()) if path.stem in released][:5]:
-        ours = read_writing(open_image(path), max_words=1000).lower().replace(" ", "")
+        ours = read_writing(open_image(path)).lower().replace(" ", "")
         found += [word in ours for word in words(released[path.stem]) if len(word) > 2]
     assert len(found) > 20 and sum(found) > 0.75 * len(found)
 

@@ -177,7 +177,7 @@ def test_json_lines_are_read_in_flat_memory(tmp_path):
 def test_an_export_scores_as_the_plain_table_does_and_survives_dead_links(
     cli, words_checkpoint, web, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("modeling_filmsarc.processing_filmsarc.read_writing", lambda *_: "")
+    monkeypatch.setattr("modeling_filmsarc.encoding.read_writing", lambda *_: "")
     web.files = {"a": posts()[0].image, "b": posts()[1].image}
     a, b, gone = (f"{web.url}/{name}" for name in ("a", "b", "gone"))
     statuses = [
