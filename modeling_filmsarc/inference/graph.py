@@ -47,14 +47,12 @@ class Graph:
         """In float32. A product copies its right side into another layout, so the large matrix stands on the left."""
         return self.op("Transpose", self.op("Gemm", weight, x, bias[:, None], transB=1))
 
-    def attention(self, parts: Sequence[str], shape: Value, heads: int) -> str:
-        """`parts` are the queries, keys and values, and `shape` is (sequences, -1, channels)."""
+    def attention(self, x: str, projections: Sequence[nn.Linear], shape: Value, heads: int) -> str:
+        """`shape` is (sequences, -1, channels)."""
+        parts = self.ops("Split", 3, self.linear(x, *projections), axis=1, num_outputs=3)
         sequences = (self.op("Reshape", part, shape) for part in parts)
         attended = self.op("MultiHeadAttention", *sequences, num_heads=heads, domain="com.microsoft")
         return self.op("Flatten", attended, axis=2)
-
-    def self_attention(self, x: str, projections: Sequence[nn.Linear], shape: Value, heads: int) -> str:
-        return self.attention(self.ops("Split", 3, self.linear(x, *projections), axis=1, num_outputs=3), shape, heads)
 
     def linear(self, x: str, *layers: nn.Linear, gelu: bool = False) -> str:
         """The layers' outputs side by side. `gelu` says that `x` comes from one.

@@ -30,7 +30,7 @@ SETTINGS, TOKENIZER, EMBEDDINGS, CLASSIFIER = "settings.json", "tokenizer.json",
 PROBE, PROBE_WIDTH = "probe.onnx", 64
 BATCH_TOKENS = 384  # enough to make up for reading the weights, and few enough to stay in the cache
 # A post whose logit lies this near the threshold's is scored again in float32. Rounding can also change a tag.
-TEXT_MARGIN, TAGGED_MARGIN = 0.04, 0.2
+TEXT_MARGIN, TAGGED_MARGIN = 0.04, 0.15
 
 
 class PlainEncoder(Encoder):

@@ -97,7 +97,7 @@ def _text(graph: Graph, model: Any) -> dict[str, type]:
     x = graph.norm(embeddings.LayerNorm, x)
     for layer in model.text_encoder.encoder.layer:
         own, after = layer.attention.self, layer.attention.output
-        attended = graph.self_attention(x, (own.query, own.key, own.value), shape, config.num_attention_heads)
+        attended = graph.attention(x, (own.query, own.key, own.value), shape, config.num_attention_heads)
         x = graph.norm(after.LayerNorm, graph.op("Add", graph.linear(attended, after.dense), x))
         wide = graph.op("Gelu", graph.linear(x, layer.intermediate.dense), domain="com.microsoft")
         x = graph.norm(layer.output.LayerNorm, graph.op("Add", graph.linear(wide, layer.output.dense, gelu=True), x))
@@ -115,19 +115,26 @@ def _tagger(graph: Graph, model: Any) -> dict[str, type]:
     for layer in tower.encoder.layers:
         own = layer.self_attn
         projections = own.q_proj, own.k_proj, own.v_proj
-        attended = graph.self_attention(graph.norm(layer.layer_norm1, x), projections, shape, heads)
+        attended = graph.attention(graph.norm(layer.layer_norm1, x), projections, shape, heads)
         x = graph.op("Add", graph.linear(attended, own.out_proj), x)
         wide = graph.linear(graph.norm(layer.layer_norm2, x), layer.mlp.fc1)
         wide = graph.op("FastGelu", wide, domain="com.microsoft")
         x = graph.op("Add", graph.linear(wide, layer.mlp.fc2, gelu=True), x)
-    # The pooling is small, and stays in float32.
-    x, pool, mlp = graph.norm(tower.post_layernorm, x), tower.head.attention, tower.head.mlp
-    parts = zip((tower.head.probe[0], x, x), pool.in_proj_weight.chunk(3), pool.in_proj_bias.chunk(3), strict=True)
-    x = graph.attention([graph.affine(*one) for one in parts], shape, heads)
-    x = graph.affine(x, pool.out_proj.weight, pool.out_proj.bias)
-    wide = graph.affine(graph.norm(tower.head.layernorm, x), mlp.fc1.weight, mlp.fc1.bias)
-    x = graph.op(
-        "Add", graph.affine(graph.op("FastGelu", wide, domain="com.microsoft"), mlp.fc2.weight, mlp.fc2.bias), x
-    )
+    x = _pooled(graph, tower.head, graph.norm(tower.post_layernorm, x))
     scores = graph.affine(graph.op("LpNormalization", x), model.tagger.weight, model.tagger.bias)
     return {graph.ops("TopK", 2, scores, np.array([model.tagger.top_k]))[1]: np.int64}
+
+
+def _pooled(graph: Graph, head: Any, x: str) -> str:
+    """SigLIP's attention pooling, in float32. Its one query is a constant, so no patch needs a key or a value."""
+    pool, mlp = head.attention, head.mlp
+    to_query, to_key, to_value = pool.in_proj_weight.unflatten(0, (3, pool.num_heads, -1))
+    query_bias, _, value_bias = pool.in_proj_bias.view(3, pool.num_heads, 1, -1)  # softmax undoes the keys' bias
+    query = (head.probe @ to_query.mT + query_bias) / pool.head_dim**0.5  # (heads, 1, a head's channels)
+    shares = graph.op("Softmax", graph.op("Gemm", (query @ to_key)[:, 0], x, transB=1))
+    means = graph.op("Unsqueeze", graph.op("MatMul", shares, x), np.array([1]))
+    x = graph.op("Flatten", graph.op("Add", graph.op("MatMul", means, to_value.mT), value_bias), axis=0)
+    x = graph.affine(x, pool.out_proj.weight, pool.out_proj.bias)
+    wide = graph.affine(graph.norm(head.layernorm, x), mlp.fc1.weight, mlp.fc1.bias)
+    wide = graph.op("FastGelu", wide, domain="com.microsoft")
+    return graph.op("Add", graph.affine(wide, mlp.fc2.weight, mlp.fc2.bias), x)
