@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +25,12 @@ _FIRST_BYTES = {b"PAR1": ".parquet", b"\x1f\x8b": ".gz", b"{": ".json", b"[": ".
 def piped() -> Path:
     if sys.stdin.isatty():
         raise InputError("`-` stands for standard input, and nothing is piped into it.")
-    return _saved(sys.stdin.buffer, "standard input", "", None)
+    return _saved_once(sys.stdin.buffer)
+
+
+@cache
+def _saved_once(pipe: IO[bytes]) -> Path:
+    return _saved(pipe, "standard input", "", None)
 
 
 def decompressed(path: Path, name: str, sandbox: Sandbox | None) -> Path:

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 
@@ -45,3 +46,10 @@ def test_the_command_on_a_checkpoint_and_itself_and_a_spoilt_copy(cli, checkpoin
     rows = read_rows(tmp_path / "differ.csv")
     assert f"{checkpoint} is better" in result.out and f"disagree on {len(rows)} posts" in result.out
     assert sum(row["right"] == "b" for row in rows) > 50
+
+
+def test_both_checkpoints_get_the_posts_of_one_pipe(cli, text_checkpoint, monkeypatch):
+    table = "text,attributes,label\n" + "".join(f"day {'a' * n},sun,{n % 2}\n" for n in range(8))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table.encode())))
+    result = cli("compare", text_checkpoint, text_checkpoint, "--dataset", "-", "--split", "all", "--json")
+    assert json.loads(result.out)["rows"] == 8
