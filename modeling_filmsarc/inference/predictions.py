@@ -101,8 +101,13 @@ def write_predictions(scorer: Scorer, rows: PostRows, output: Path | None, thres
     return counts["failed"]
 
 
-def predicting(scorer: Scorer, rows: PostRows, output: Path | None, threshold: float) -> Iterator[Counter[str]]:
-    """Yields what has been counted so far, after each chunk. The output is whole once this has ended."""
+def predicting(
+    scorer: Scorer, rows: PostRows, output: Path | None, threshold: float, reword: Callable[[str], str] = str
+) -> Iterator[Counter[str]]:
+    """Yields what has been counted so far, after each chunk. The output is whole once this has ended.
+
+    Each error and note goes through `reword`.
+    """
     counts, journal, scratch = Counter[str](), None, None
     with ExitStack() as stack:
         if output and rows.count > scorer.chunk_size:
@@ -114,6 +119,8 @@ def predicting(scorer: Scorer, rows: PostRows, output: Path | None, threshold: f
         for number, chunk in enumerate(scorer.chunks(rows)):
             posts = [post for _, post in chunk]
             scores = journal.score(number, posts) if journal else scorer.score(posts)
+            for post in posts:
+                post.problem, post.notes = post.problem and reword(post.problem), list(map(reword, post.notes))
             write(scored_rows(scorer, chunk, scores, threshold))
             counts.update(tally(scorer.config, posts, scores, threshold))
             yield counts

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def score_table(scorer: Scorer, path: Path, fetches: bool, columns: dict[str, st
     }
     options = SandboxedOptions(sandbox=Sandbox(folder, fetches), allow_missing_pictures=True, **named)
     reply: dict[str, Any] = {}
+    reword = partial(_for_visitors, folder)
     try:
         rows = rows_of_posts([str(path)], options, scorer.config)
         if not 0 < rows.count <= MAX_POSTS:
@@ -42,7 +44,7 @@ def score_table(scorer: Scorer, path: Path, fetches: bool, columns: dict[str, st
             if not any(reader.source.field(name) for reader in rows.readers):
                 raise rows.readers[0].source.lacks(name, "--by")
         yield {"done": 0, "total": rows.count}
-        for counts in predicting(scorer, rows, folder / SCORED, scorer.config.threshold):
+        for counts in predicting(scorer, rows, folder / SCORED, scorer.config.threshold, reword):
             folder.touch()  # so that it does not expire meanwhile
             yield {"done": counts["rows"], "total": rows.count}
         reply = {"scored": SCORED, "total": rows.count, **{key: counts[key] for key in ("failed", "noted")}}
@@ -51,11 +53,11 @@ def score_table(scorer: Scorer, path: Path, fetches: bool, columns: dict[str, st
         (folder / REPORT).write_bytes(render(report).encode(errors="replace"))
         yield reply | {"report": REPORT}
     except InputError as error:
-        message = _for_visitors(str(error), folder)
+        message = reword(str(error))
         yield reply | {"field": "table", "message": f"There is no report. {message}" if reply else message}
 
 
-def _for_visitors(message: str, folder: Path) -> str:
+def _for_visitors(folder: Path, message: str) -> str:
     """With the page's fields in place of the command's flags, and without this machine's paths."""
-    message = re.sub(rf"{re.escape(str(folder))}[/\\](sent[/\\])?", "", message)
+    message = re.sub(rf"{re.escape(str(folder))}[/\\](\w+[/\\])?", "", message)
     return re.sub(r"--\w+", lambda flag: _FIELDS.get(flag[0], f"{flag[0]} of the `filmsarc` command"), message)

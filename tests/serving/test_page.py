@@ -228,8 +228,8 @@ def zipped(files):
 
 def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web, tmp_path):
     (secret := tmp_path / "secret.png").write_bytes(web.files.setdefault("a.png", plain_picture()))
-    images = ["a.png", secret, secret.as_uri(), f"../../../../../../../../..{secret}", f"{web.url}/a.png"]
-    table = "Body;image;lang\n" + "".join(f"a lovely day;{image};en\n" for image in images) + "=ugly;;de\n" * 70
+    images = ["a.png", secret, secret.as_uri(), f"../../../../../../../../..{secret}", f"{web.url}/a.png", "b.png"]
+    table = "Body;image;lang\n" + "".join(f"a lovely day;{image};en\n" for image in images) + "=ugly;;de\n" * 69
     page.get_by_role("tab", name="Many posts").click()
     page.get_by_role("button", name="Score").click()
     expect(page.locator("#table-problem")).to_contain_text("Choose a table")
@@ -242,7 +242,7 @@ def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web
         page.get_by_role("button", name="Score").click()
         expect(page.locator("#table-state")).to_have_text("Scored 0 of 75 posts…")
         expect(page.locator("progress")).to_be_visible()
-    expect(page.locator("#table-state")).to_contain_text("Scored 75 of 75 posts. For 4 of them")
+    expect(page.locator("#table-state")).to_contain_text("Scored 75 of 75 posts. For 5 of them")
     expect(page.frame_locator("iframe").locator("body")).to_contain_text("lang")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download the scored file").click()
@@ -252,6 +252,7 @@ def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web
         [own, *[probability(server.detect("a lovely day"))] * 4], abs=1e-5
     )
     assert scored.note[1:5].str.contains("this page opens").all() and not web.requests
+    assert scored.note[5].endswith("no file b.png")  # and not where the server keeps it
 
 
 def test_gradios_own_routes_and_large_uploads_are_refused(server, web, tmp_path):
