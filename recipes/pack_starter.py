@@ -12,7 +12,7 @@ from modeling_filmsarc import FilmSarcModel
 from modeling_filmsarc.data.files import write_json, write_whole
 from modeling_filmsarc.data.registry import NAMED
 from modeling_filmsarc.inference import starter
-from modeling_filmsarc.inference.checkpoints import PREDICTIONS_FILE, SETTINGS_FILE, Checkpoint
+from modeling_filmsarc.inference.checkpoints import PREDICTIONS_FILE, SETTINGS_FILE, Checkpoint, write_held_out
 from modeling_filmsarc.inference.seen_posts import SEEN_FILE
 
 TOLERANCE = 1e-3  # of what the factors leave out of a matrix, as a share of its whole change
@@ -34,13 +34,9 @@ def pack(run: Path, folder: Path) -> None:
     write_whole(folder / starter.WEIGHTS, save({name: tensor.contiguous() for name, tensor in learnt.items()}))
     for name in ("config.json", SEEN_FILE):
         write_whole(folder / name, (run / name).read_bytes())
-    # For correcting a share of sarcasm, the errors on real posts. Sorted and without ids, these tell of no post.
+    # For correcting a share of sarcasm, the errors on real posts.
     rows = [json.loads(line) for line in (run / PREDICTIONS_FILE).read_bytes().splitlines()]
-    kept = sorted(
-        (row["dataset"], row["label"], round(row["probability"], 3)) for row in rows if row["dataset"] in NAMED
-    )
-    lines = (json.dumps(dict(zip(("dataset", "label", "probability"), row, strict=True))) + "\n" for row in kept)
-    write_whole(folder / PREDICTIONS_FILE, "".join(lines).encode())
+    write_held_out(folder, ((r["dataset"], r["label"], r["probability"]) for r in rows if r["dataset"] in NAMED))
     own = {key: value for key, value in processor.to_dict().items() if key not in ("auto_map", "processor_class")}
     write_json(folder / starter.PARTS, backbones | {"processor": own})
     write_json(folder / SETTINGS_FILE, settings | {"data_dir": None})

@@ -10,13 +10,14 @@ import json
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.files import read_json
+from ..data.files import read_json, write_whole
 from ..errors import InputError, first_line
 from ..reader import Traits
 from . import starter
@@ -158,6 +159,13 @@ class Checkpoint:
         from .starter_assembly import assembled
 
         return str(assembled(self.config)) if self.is_starter else self.name
+
+
+def write_held_out(folder: Path, rows: Iterable[tuple[Any, int, float]]) -> None:
+    """Each is a dataset, a label and a probability. Sorted, rounded and without ids, they tell of no post."""
+    kept = sorted((dataset, int(label), round(float(score), 3)) for dataset, label, score in rows)
+    lines = (json.dumps(dict(zip(("dataset", "label", "probability"), row, strict=True))) + "\n" for row in kept)
+    write_whole(folder / PREDICTIONS_FILE, "".join(lines).encode())
 
 
 def check_location(name: str, what: str) -> None:

@@ -27,10 +27,10 @@ from ..data.writers import RECORD_KEY, as_text, open_writer
 from ..errors import InputError, first_line
 from .checkpoints import Checkpoint
 from .cluster import LOCAL, cluster
-from .int8_engine import cores
+from .int8_engine import Int8Engine, cores
 from .journal import work_key
 from .predictions import PostRows, output_schema, scored_rows, summarise, tally, with_record
-from .scorer import BATCHES_AT_ONCE, Scorer, is_cpu
+from .scorer import BATCHES_AT_ONCE, Scorer, runs_in_int8
 
 logger = logging.getLogger(__name__)
 CHUNKS_IN_PART = 8
@@ -58,8 +58,8 @@ def write_parts(job: Job, rows: PostRows, address: str, workers: int | None) -> 
     if job.device not in (None, "cpu", "cuda"):
         raise InputError("With --ray, --device is cpu or cuda. Ray gives each worker its own GPU.")
     checkpoint = Checkpoint(job.checkpoint)
-    if address == LOCAL and (job.precision == "int8" or (checkpoint.is_starter and is_cpu(job.device))):
-        Scorer(checkpoint, job.device, precision=job.precision)  # so that the workers find its files made
+    if address == LOCAL and runs_in_int8(checkpoint, job.device, job.precision):
+        Int8Engine(checkpoint)  # so that the workers find its files made
     checkpoint.repeat_cautions()
     job.folder.mkdir(parents=True, exist_ok=True)
     (job.folder / DONE).unlink(missing_ok=True)

@@ -26,11 +26,15 @@ BATCHES_AT_ONCE = 8  # read together, to fetch their pictures in parallel and to
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of Windows' Linux
 
 
-def choose_engine(checkpoint: Checkpoint, device: str | None, batch_size: int, precision: str | None) -> Engine:
+def runs_in_int8(checkpoint: Checkpoint, device: str | None, precision: str | None) -> bool:
     """`precision` is "float32", "bf16" or "int8". By default it is int8 for the starter on a CPU, and else float32."""
     if precision == "int8" and device not in (None, "cpu"):
         raise InputError("--int8 runs on the CPU: leave out --device.")
-    if precision == "int8" or (checkpoint.is_starter and not precision and is_cpu(device)):
+    return precision == "int8" or (checkpoint.is_starter and not precision and is_cpu(device))
+
+
+def choose_engine(checkpoint: Checkpoint, device: str | None, batch_size: int, precision: str | None) -> Engine:
+    if runs_in_int8(checkpoint, device, precision):
         return Int8Engine(checkpoint, batch_size)
     from .torch_engine import TorchEngine
 

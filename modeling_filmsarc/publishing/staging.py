@@ -18,7 +18,7 @@ import filmsarc_command
 
 from ..data.files import write_json
 from ..errors import InputError
-from ..inference.checkpoints import PREDICTIONS_FILE, Checkpoint
+from ..inference.checkpoints import Checkpoint, write_held_out
 from ..inference.seen_posts import SEEN_FILE
 from ..pipeline_filmsarc import FilmSarcPipeline
 from .card import model_card
@@ -84,14 +84,8 @@ def stage_space(folder: Path, checkpoint: Checkpoint, model_folder: Path, space:
     shutil.copytree(_HERE.parent, folder / _HERE.parent.name, ignore=unused)
     shutil.copyfile(filmsarc_command.__file__, folder / "filmsarc_command.py")
     shutil.copyfile(_HERE / "space_app.py", folder / "app.py")
-    # For the report's error rates. Sorted, and without ids or names, these tell of no post.
-    rows = sorted(
-        (number, int(label), round(score, 3))
-        for number, (scores, labels) in enumerate(checkpoint.held_out())
-        for score, label in zip(scores.tolist(), labels, strict=True)
-    )
-    lines = (json.dumps(dict(zip(("dataset", "label", "probability"), row, strict=True))) + "\n" for row in rows)
-    (folder / PREDICTIONS_FILE).write_text("".join(lines))
+    held_out = enumerate(checkpoint.held_out())  # for the report's error rates
+    write_held_out(folder, ((n, *row) for n, (scores, labels) in held_out for row in zip(labels, scores, strict=True)))
     if (model_folder / FOLDER).exists():
         shutil.copytree(model_folder / FOLDER, folder / FOLDER)
     write_json(folder / "space.json", space)
