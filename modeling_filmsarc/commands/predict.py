@@ -42,5 +42,7 @@ def main(argv: list[str]) -> int:
 
         job = Job(name, flags.device, flags.batch_size, flags.arithmetic, threshold, flags.output, Path.cwd())
         return int(bool(write_parts(job, rows, flags.ray, flags.workers)))
+    if post and checkpoint.is_starter and not (flags.device or flags.arithmetic):
+        flags.device = "cpu"  # which has answered before torch would have loaded for a GPU
     check_output(flags.output, (cells for cells, _ in rows))
     return int(bool(write_predictions(scorer_from(flags, checkpoint), rows, flags.output, threshold)))

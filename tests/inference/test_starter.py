@@ -45,9 +45,9 @@ def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, unchecked, 
     script = f"""
 import pathlib, sys, filmsarc_command
 filmsarc_command.is_the_program = True
-from modeling_filmsarc.inference import starter
-starter.FILES = pathlib.Path("files")
-assert filmsarc_command.main(["predict", "--device", "cpu", *{FLAGS}]) == 0
+from modeling_filmsarc.inference import scorer, starter
+starter.FILES, scorer._GPU_DRIVERS = pathlib.Path("files"), ["."]  # even beside a GPU, one post is not worth torch
+assert filmsarc_command.main(["predict", *{FLAGS}]) == 0
 assert not sys.modules.keys() & {{"torch", "transformers"}}
 """
     assert rounded["probability"] in run(sys.executable, "-c", script)
