@@ -35,6 +35,8 @@ def check_values(values: dict[str, Any]) -> None:
             and not 0 <= (value or 0) < math.inf
         ):
             raise InputError(f"--{name} must be 0 or more, not {value}.")
+    if values["min_batch_size"] and not values["min_steps"]:
+        raise InputError("--min_batch_size serves to reach --min_steps, which is 0 for this run.")
     if not 0 <= values["picture_dropout"] < 1:
         raise InputError(f"--picture_dropout must be from 0 to below 1, not {values['picture_dropout']}.")
     if len(set(values["dataset"])) < len(values["dataset"]):

@@ -24,7 +24,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "vision_learning_rate": 1e-5,
         "num_train_epochs": 2,
         "min_steps": 150,
-        "min_batch_size": 12,
     },
     "starter": {
         **_WHOLE_ENCODER,
@@ -69,7 +68,6 @@ _UNDONE_BY = {
     "learning_rate": "layer_decay",
     "num_train_epochs": "min_steps",
     "max_steps": "min_steps",
-    "per_device_train_batch_size": "min_batch_size",
 }
 
 

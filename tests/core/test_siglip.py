@@ -164,7 +164,8 @@ def test_the_preset_learns_what_neither_text_nor_picture_tells_alone(siglip_chec
 
 def test_without_attributes_siglips_own_nouns_name_the_pictures(cli, tmp_path):
     table = write_table(tmp_path / "posts.csv", 40, ("text", "image", "label"))
-    result = cli("train", "--dataset", table, *siglip_flags(), "--min_steps", 15, "--output_dir", tmp_path / "run")
+    steps = ("--min_steps", 15, "--min_batch_size", 12)
+    result = cli("train", "--dataset", table, *siglip_flags(), *steps, "--output_dir", tmp_path / "run")
     assert result.status == 0 and "a batch holds 12" in result.err and "takes 5 epochs" in result.err
     assert json.loads((tmp_path / "run/test_results.json").read_text())["epochs"] == 5
     model, processor = Checkpoint(tmp_path / "run").load()
@@ -198,6 +199,8 @@ def test_the_preset_is_the_default_and_yields_to_flags(table, checkpoint, siglip
     assert given["layer_decay"] < 1 == settings("--dataset", table, "--learning_rate", 2e-5)["layer_decay"]
     with pytest.raises(InputError, match="rule each other out"):
         settings("--freeze_vision", "--tune_vision_layers", 2)
+    with pytest.raises(InputError, match="reach --min_steps"):
+        settings("--dataset", table, "--min_batch_size", 12, "--num_train_epochs", 1)
 
 
 def test_a_run_from_before_a_flag_goes_on_only_as_it_began(tmp_path):
