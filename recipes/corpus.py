@@ -67,7 +67,7 @@ _REPLIES = {
 _ENGLISH = {"mmsd2": 2_000, "contrasts": 800, "tweeteval": 900, "isarcasm": 900, "forms": 900, "replies": 500}
 MULTILINGUAL = {
     **{
-        f"multipico-{language}": Source(partial(read.lewidi, "MP", language, (0, 1)), rows, share=SHARE)
+        f"multipico-{language}": Source(partial(read.lewidi, "MP", language, (0, 1), soft=True), rows, share=SHARE)
         for language, rows in _REPLIES.items()
     },
     "irosva": Source(read.irosva, 6_000, held_out=600, share=SHARE),
@@ -222,7 +222,7 @@ def write(path: Path, rows: list[Row]) -> None:
     """The rows are shuffled and numbered, since a source's own order and ids often tell the label."""
     lines = []
     for number, row in enumerate(Random(path.stem).sample(rows, len(rows)), 1):
-        cells = {name: getattr(row, name) for name in ("text", "context", "attributes", "writing", "label", "split")}
+        cells = {name: value for name, value in vars(row).items() if name != "group"}
         lines.append(json.dumps({"id": f"{path.stem}-{number}", **cells}) + "\n")
     write_whole(path, "".join(lines).encode())
 

@@ -39,6 +39,7 @@ class Row:
     context: str = ""
     attributes: tuple[str, ...] = ()
     writing: str = ""
+    dissent: float = 0  # the share of its votes that are against its label
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,11 @@ def iac(files: Files) -> Iterator[Row]:
         yield Row(row["Text"], int(row["Label"]), "test")
 
 
-def lewidi(name: str, language: str, votes: tuple[int, int], files: Files) -> Iterator[Row]:
-    """A reply is sarcastic if its mean vote is above the middle of the scale, whose two ends are `votes`."""
+def lewidi(name: str, language: str, votes: tuple[int, int], files: Files, soft: bool = False) -> Iterator[Row]:
+    """A reply is sarcastic if its mean vote is above the middle of the scale, whose two ends are `votes`.
+
+    With `soft`, each reply has its dissent, and those near a tie are kept for training too.
+    """
     training = zipfile.ZipFile(io.BytesIO(files.content("lewidi/data_practice_phase.zip")))
     contents = {
         "train": training.read(f"{name}/{name}_train.json"),
@@ -159,8 +163,8 @@ def lewidi(name: str, language: str, votes: tuple[int, int], files: Files) -> It
         for row in json.loads(content).values():
             context, text = row["text"].values()
             lead = (mean(map(int, row["annotations"].values())) - mean(votes)) / (votes[1] - votes[0])
-            if row["lang"] == language and (split != "train" or round(abs(lead), 6) >= DOUBT):
-                yield Row(text, int(lead > 0), split, context=context)
+            if row["lang"] == language and (soft or split != "train" or round(abs(lead), 6) >= DOUBT):
+                yield Row(text, int(lead > 0), split, context=context, dissent=round(0.5 - abs(lead), 3) if soft else 0)
 
 
 def sarc(files: Files) -> Iterator[Row]:

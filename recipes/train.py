@@ -14,6 +14,7 @@ import onnx
 import torch
 from onnx.inliner import inline_local_functions
 from safetensors.torch import load_file, save
+from soft_labels import SoftLabelTrainer
 from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
@@ -123,4 +124,5 @@ if __name__ == "__main__":
     silence_onnx_runtime()
     prepare_cpu_training()
     callbacks = [FastFrozen(), *([KeepLearnt(own.learnt)] if own.learnt else [])]
-    train(settings_from(given_flags([*flags, "--use_cpu"])), callbacks=callbacks)
+    settings = settings_from(given_flags([*flags, "--use_cpu"]))
+    train(settings, callbacks=callbacks, make_trainer=partial(SoftLabelTrainer, settings.data.dataset))

@@ -45,11 +45,16 @@ class Outcome:
     scored: list[tuple[Post, float]]
 
 
-def train(settings: Settings, build: Builder = assemble, callbacks: Sequence[TrainerCallback] = ()) -> Outcome:
+def train(
+    settings: Settings,
+    build: Builder = assemble,
+    callbacks: Sequence[TrainerCallback] = (),
+    make_trainer: Callable[..., FilmSarcTrainer] = FilmSarcTrainer,
+) -> Outcome:
     """`build` may make another kind of model, whose weights are then not kept."""
     arguments, split = settings.training, "test" if settings.run.test else "validation"
     resume = run_folder.checkpoint_to_resume(settings)
-    trainer, splits = _prepare(settings, build, callbacks)
+    trainer, splits = _prepare(settings, build, partial(make_trainer, callbacks=list(callbacks)))
     model, held_out, trackers = trainer.model, splits[split], Trackers(trainer)
     run_folder.begin(settings, [post for rows in splits.values() for post in rows], resume)
     results = _start_results(settings.start, trainer, held_out, split) if settings.start else {}
@@ -106,7 +111,7 @@ def save_results(folder: Path, outcome: Outcome) -> None:
 
 
 def _prepare(
-    settings: Settings, build: Builder, callbacks: Sequence[TrainerCallback]
+    settings: Settings, build: Builder, make_trainer: Callable[..., FilmSarcTrainer]
 ) -> tuple[FilmSarcTrainer, dict[str, list[Post]]]:
     arguments = settings.training
     if not settings.start:
@@ -127,14 +132,13 @@ def _prepare(
     _lengthen(settings, len(shown))
     # Like lengths pad least.
     splits["validation"].sort(key=lambda post: len(post.text) + min(len(f"{post.writing}{post.context}"), 200))
-    trainer = FilmSarcTrainer(
+    trainer = make_trainer(
         model,
         arguments,
         processing_class=processor,
         train_dataset=shown,
         eval_dataset=[vars(post) for post in splits["validation"]],
         compute_metrics=partial(_mean_over_datasets, np.array([post.dataset for post in splits["validation"]])),
-        callbacks=list(callbacks),
         **vars(settings.recipe),
     )
     if processor.has_film and not all(post.image for post in posts):

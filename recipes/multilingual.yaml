@@ -1,0 +1,50 @@
+# How `multilingual` is trained. recipes/README.md has the commands before and after.
+preset: starter
+dataset:
+  - runs/languages/multipico-ar.jsonl
+  - runs/languages/multipico-de.jsonl
+  - runs/languages/multipico-en.jsonl
+  - runs/languages/multipico-es.jsonl
+  - runs/languages/multipico-fr.jsonl
+  - runs/languages/multipico-hi.jsonl
+  - runs/languages/multipico-it.jsonl
+  - runs/languages/multipico-nl.jsonl
+  - runs/languages/multipico-pt.jsonl
+  - runs/languages/irosva.jsonl
+  - runs/languages/arsarcasm.jsonl
+  - runs/languages/idsarcasm.jsonl
+  - runs/languages/tosarcasm.jsonl
+  - runs/languages/languages.jsonl
+  - runs/languages/mmsd2.jsonl
+  - runs/languages/contrasts.jsonl
+  - runs/languages/tweeteval.jsonl
+  - runs/languages/isarcasm.jsonl
+  - runs/languages/forms.jsonl
+  - runs/languages/replies.jsonl
+dataset_bias: true
+text_model: FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089
+# The last layer gives nearly the same vector for every post, and nothing is learnt on it.
+text_layers: 10
+vision_model: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
+passage_tokens: 96
+as_writing: 0.08
+picture_dropout: 0.15
+context_dropout: 0.15
+add_marks: 0.01
+lora_rank: 16
+lora_layers: 8
+learning_rate: 4.0e-4
+head_learning_rate: 2.0e-4
+per_device_train_batch_size: 16
+max_steps: 2700
+warmup_steps: 80
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: '{"num_decay_steps": 800, "decay_type": "linear"}'
+eval_strategy: "no"
+save_strategy: steps
+save_steps: 100
+load_best_model_at_end: false
+calibrate: false
+max_eval_samples: 30
+test: false
+output_dir: runs/multilingual
