@@ -54,27 +54,27 @@ SOURCES = {
 JOINED = {"train": 1_600, "validation": 100, "test": 100}
 SHARE = 1 / 3  # in every language, so that none is a sign of the label
 _REPLIES = {
-    "ar": 2_100,
-    "de": 2_300,
-    "en": 2_300,
-    "es": 3_900,
-    "fr": 1_900,
-    "hi": 1_100,
-    "it": 1_300,
-    "nl": 1_300,
-    "pt": 2_100,
+    "ar": 3_000,
+    "de": 3_200,
+    "en": 3_600,
+    "es": 5_600,
+    "fr": 2_500,
+    "hi": 1_300,
+    "it": 1_600,
+    "nl": 1_800,
+    "pt": 3_000,
 }
-_ENGLISH = {"mmsd2": 2_000, "contrasts": 800, "tweeteval": 900, "isarcasm": 900, "forms": 900, "replies": 500}
+_ENGLISH = {"mmsd2": 3_200, "contrasts": 1_000, "tweeteval": 1_500, "isarcasm": 1_500, "forms": 1_200, "replies": 800}
 MULTILINGUAL = {
     **{
         f"multipico-{language}": Source(partial(read.lewidi, "MP", language, (0, 1), soft=True), rows, share=SHARE)
         for language, rows in _REPLIES.items()
     },
-    "irosva": Source(read.irosva, 6_000, held_out=600, share=SHARE),
-    "arsarcasm": Source(read.arsarcasm, 5_400, held_out=800, share=SHARE),
-    "idsarcasm": Source(read.idsarcasm, 2_100, share=SHARE),
-    "tosarcasm": Source(read.tosarcasm, 1_800, share=SHARE),
-    "languages": Source(partial(read.own, "written/languages.csv"), 3_600, held_out=150, share=SHARE),
+    "irosva": Source(read.irosva, 9_000, held_out=600, share=SHARE),
+    "arsarcasm": Source(read.arsarcasm, 10_000, held_out=800, share=SHARE),
+    "idsarcasm": Source(read.idsarcasm, 3_600, share=SHARE),
+    "tosarcasm": Source(read.tosarcasm, 2_400, share=SHARE),
+    "languages": Source(partial(read.own, "written/languages.csv"), 4_200, held_out=150, share=SHARE),
     **{name: replace(SOURCES[name], rows=rows, is_joined=False, share=SHARE) for name, rows in _ENGLISH.items()},
 }
 CORPORA = {"starter": SOURCES, "multilingual": MULTILINGUAL}

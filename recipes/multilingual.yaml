@@ -36,10 +36,10 @@ lora_layers: 8
 learning_rate: 4.0e-4
 head_learning_rate: 2.0e-4
 per_device_train_batch_size: 16
-max_steps: 2700
+max_steps: 4000
 warmup_steps: 80
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: '{"num_decay_steps": 800, "decay_type": "linear"}'
+lr_scheduler_kwargs: '{"num_decay_steps": 2000, "decay_type": "linear"}'
 eval_strategy: "no"
 save_strategy: steps
 save_steps: 100
