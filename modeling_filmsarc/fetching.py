@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future
 from functools import cache
 from http.client import HTTPException
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.parse import quote
@@ -16,6 +16,7 @@ from .errors import InputError
 MAX_IMAGE_BYTES = 50_000_000
 FETCH_SECONDS = 20  # for all redirects and tries together
 RETRIES = 3
+_LOADING = Lock()
 
 
 class Download(NamedTuple):
@@ -100,7 +101,8 @@ class _Redirects(HTTPRedirectHandler):
 def _get(url: str, deadline: float) -> Download:
     request = Request(quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers={"User-Agent": "filmsarc"})
     data = bytearray()
-    opener = build_opener(_Redirects, HTTPSHandler(context=trusted_roots()))
+    with _LOADING:  # or each of the first downloads would read the certificates for itself
+        opener = build_opener(_Redirects, HTTPSHandler(context=trusted_roots()))
     with opener.open(request, timeout=FETCH_SECONDS) as response:
         check_size(response.length or 0, url)
         while chunk := response.read1(1 << 16):

@@ -26,6 +26,7 @@ from ..writing import NETWORKS, silence_onnx_runtime
 MODEL_GRAPH, POST_GRAPH, TAGGER_GRAPH = "model.onnx", "post.onnx", "tagger.onnx"
 RECORD_FILE = "export.json"
 BATCH_TOKENS = 384  # enough to make up for reading the weights, and few enough to stay in the CPU's cache
+SLOWER_WHEN_FUSED = ["SkipLayerNormFusion"]  # on a CPU, that kernel takes several times as long as its two parts
 
 
 class PlainTokenizer:
@@ -146,7 +147,9 @@ class OnnxDetector(Detector):
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         try:
             graph = _with_tags(path) if self._is_old and self.config.tagger_words else path
-            return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(
+                graph, options, providers=["CPUExecutionProvider"], disabled_optimizers=SLOWER_WHEN_FUSED
+            )
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise InputError(f"Cannot open {path}: {first_line(error)}") from None
 
