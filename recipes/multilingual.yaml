@@ -23,7 +23,7 @@ dataset:
   - runs/languages/replies.jsonl
 dataset_bias: true
 text_model: FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089
-# The last layer gives nearly the same vector for every post, and nothing is learnt on it.
+# The last of its 12 layers gives nearly the same vector for every post, and linear probes do best near the tenth.
 text_layers: 10
 vision_model: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
 passage_tokens: 96
@@ -33,11 +33,11 @@ context_dropout: 0.15
 add_marks: 0.01
 lora_rank: 16
 lora_layers: 8
-learning_rate: 4.0e-4
+learning_rate: 2.0e-4
 head_learning_rate: 2.0e-4
 per_device_train_batch_size: 16
 max_steps: 4000
-warmup_steps: 80
+warmup_steps: 40
 lr_scheduler_type: warmup_stable_decay
 lr_scheduler_kwargs: '{"num_decay_steps": 2000, "decay_type": "linear"}'
 eval_strategy: "no"

@@ -13,6 +13,7 @@ from typing import Any
 import onnx
 import torch
 from onnx.inliner import inline_local_functions
+from probe import StartFromProbe
 from safetensors.torch import load_file, save
 from soft_labels import SoftLabelTrainer
 from torch import Tensor, nn
@@ -118,11 +119,14 @@ class KeepLearnt(TrainerCallback):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--learnt", type=Path, help="A small file from which a run that was cut off can go on.")
+    parser.add_argument("--probe", type=int, metavar="BATCHES", help="First fit the classifier alone, on so many.")
     own, flags = parser.parse_known_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("modeling_filmsarc").setLevel(logging.INFO)
     silence_onnx_runtime()
     prepare_cpu_training()
-    callbacks = [FastFrozen(), *([KeepLearnt(own.learnt)] if own.learnt else [])]
+    callbacks = list[TrainerCallback]([FastFrozen()])
+    callbacks += [StartFromProbe(own.probe)] if own.probe else []
+    callbacks += [KeepLearnt(own.learnt)] if own.learnt else []
     settings = settings_from(given_flags([*flags, "--use_cpu"]))
     train(settings, callbacks=callbacks, make_trainer=partial(SoftLabelTrainer, settings.data.dataset))
