@@ -87,10 +87,12 @@ class Card:
         }
         for name, change in forms.items():
             scores = self._scores([replace(post, image=None, **change) for post in posts])
-            yield f"mmsd2, {name}: {with_intervals(scores, labels_of(posts), SHOWN)}"
+            shown = SHOWN if self._threshold == 0.5 else ["auc"]  # the others are measured at 0.5
+            yield f"mmsd2, {name}: {with_intervals(scores, labels_of(posts), shown)}"
 
     def photos(self) -> Iterator[str]:
-        posts = subset([post for post in self._read("mmsd2", self.split) if post.image and post.label], PHOTOS, 0)
+        posts = self._read("mmsd2", self.split, needs_photos=True)
+        posts = subset([post for post in posts if post.image and post.label], PHOTOS, 0)
         versions = {
             "the given attributes": [replace(post, image=None) for post in posts],
             "the tagger's": [replace(post, attributes=[]) for post in posts],
@@ -150,9 +152,10 @@ class Card:
     def _threshold(self) -> float:
         return self.scorer.config.threshold
 
-    def _read(self, dataset: str | Path, split: str) -> list[Post]:
-        options = DataOptions(data_dir=str(self.data_dir))
-        remove_marks(posts := read_posts(str(dataset), options, Wanted.by(self.scorer.config)))
+    def _read(self, dataset: str | Path, split: str, needs_photos: bool = False) -> list[Post]:
+        options, wanted = DataOptions(data_dir=str(self.data_dir)), Wanted.by(self.scorer.config)
+        wanted = replace(wanted, words_suffice=False) if needs_photos else wanted
+        remove_marks(posts := read_posts(str(dataset), options, wanted))
         return subset([post for post in posts if post.split == split], self.most, 0)
 
     def _scores(self, posts: list[Post]) -> np.ndarray:
@@ -174,7 +177,9 @@ def with_intervals(scores: np.ndarray, labels: np.ndarray, names: Iterable[str])
 
 
 def share(hits: np.ndarray) -> str:
-    low, high = wilson(found := hits.sum() / max(1, len(hits)), len(hits))
+    if not len(hits):
+        return "no posts"
+    low, high = wilson(found := hits.mean(), len(hits))
     return f"{found:.3f} ({low:.3f} to {high:.3f}; {hits.sum()} of {len(hits)})"
 
 
