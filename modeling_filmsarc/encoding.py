@@ -24,7 +24,7 @@ from .branches import Branches, checked_branches
 from .errors import InputError
 from .images import CROP_SHARE, Picture, crop, is_blank, open_image, opened
 from .language import is_foreign
-from .post import CONTEXT_NOT_READ, EMPTY, OTHER_LANGUAGE, Post
+from .post import CONTEXT_NOT_READ, EMPTY, OTHER_LANGUAGE, TRY_MULTILINGUAL, Post
 from .text import CLEANINGS, checked_text, clean, normalized, unmarked, words
 from .writing import read_writing, without_giveaways
 
@@ -212,7 +212,7 @@ class Preprocessor(Branches):
         if given.is_empty or (BLANK in notes and completed.is_empty):
             notes.append(EMPTY)
         if is_foreign(text, self.languages):
-            notes.append(OTHER_LANGUAGE)
+            notes += [OTHER_LANGUAGE, TRY_MULTILINGUAL] if self.languages == ["en"] else [OTHER_LANGUAGE]
         if text.strip() and not self.clean(text).strip():
             notes.append("The model found no words in the text. It does not open links.")
         writing, parts = str(completed.writing) if self.reads_writing else "", list[tuple[str, str]]()

@@ -32,6 +32,7 @@ LOOKALIKES = {
 # The notes that other code looks for, such as in the `note` column of a scored table.
 EMPTY = "The post is empty, so its verdict means nothing."
 OTHER_LANGUAGE = "The post seems to be in a language that this model is not known to read, so its verdict means little."
+TRY_MULTILINGUAL = "The model `multilingual` reads more languages."
 CONTEXT_NOT_READ = "This model does not read contexts, so the score is that of the post alone."
 
 

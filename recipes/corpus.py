@@ -79,6 +79,7 @@ MULTILINGUAL = {
 }
 CORPORA = {"starter": SOURCES, "multilingual": MULTILINGUAL}
 PROBES = ("pairs.csv", "reply_pairs.csv", "sincere.csv")  # in benchmarks/
+COLUMNS = ("text", "context", "attributes", "writing", "label", "dissent", "split")
 MAX_WORDS = 80  # of a training post with its context
 
 # The model is measured on tweets to airlines, as a subject that it has not seen.
@@ -222,7 +223,7 @@ def write(path: Path, rows: list[Row]) -> None:
     """The rows are shuffled and numbered, since a source's own order and ids often tell the label."""
     lines = []
     for number, row in enumerate(Random(path.stem).sample(rows, len(rows)), 1):
-        cells = {name: value for name, value in vars(row).items() if name != "group"}
+        cells = {name: getattr(row, name) for name in COLUMNS}
         lines.append(json.dumps({"id": f"{path.stem}-{number}", **cells}) + "\n")
     write_whole(path, "".join(lines).encode())
 

@@ -19,7 +19,7 @@ from modeling_filmsarc.inference.checkpoints import (
 from modeling_filmsarc.inference.seen_posts import SEEN_FILE
 
 
-def pack(run: Path, name: str, tagger: str | None = None) -> None:
+def pack(run: Path, name: str, tagger: str | None = None, languages: list[str] | None = None) -> None:
     """With `tagger`, the model has the tagger of that shipped model in place of its own."""
     checkpoint, folder = Checkpoint(run), shipped.FOLDER / name
     if not (run / ADAPTERS_FILE).is_file():
@@ -40,6 +40,7 @@ def pack(run: Path, name: str, tagger: str | None = None) -> None:
         parts["tagger"], config["tagger_words"] = tagger, Checkpoint(tagger).scoring.tagger_words
     processor = read_json(run / "processor_config.json")
     own = {key: value for key, value in processor.items() if key not in ("auto_map", "processor_class")}
+    own |= {"languages": languages} if languages else {}
     write_json(folder / shipped.PARTS, parts | {"processor": own})
     write_json(folder / "config.json", config)
     write_json(folder / SETTINGS_FILE, settings | {"data_dir": None})
@@ -54,4 +55,5 @@ if __name__ == "__main__":
     parser.add_argument("run", type=Path, help="The run's --output_dir.")
     parser.add_argument("name", help="The name to ship it under.")
     parser.add_argument("--tagger", help="The shipped model whose tagger it shares.")
+    parser.add_argument("--languages", nargs="+", help="Those that it is known to read. By default, those it learnt.")
     pack(**vars(parser.parse_args()))

@@ -148,7 +148,7 @@ def test_a_written_table_is_repeatable_and_the_package_reads_it(tmp_path):
     for folder in ("one", "two"):
         corpus.write(tmp_path / folder / "a.jsonl", build(a=Source(lambda _: rows, 40, held_out=10))["a"])
     assert (content := (tmp_path / "one/a.jsonl").read_text()) == (tmp_path / "two/a.jsonl").read_text()
-    assert " ".join(json.loads(content.split("\n")[0])) == "id text context attributes writing label split"
+    assert " ".join(json.loads(content.split("\n")[0])) == "id text context attributes writing label dissent split"
     posts = load_posts(tmp_path / "one/a.jsonl", photos=False)
     assert posts.num_rows == {"train": 40, "validation": 10, "test": 1}
     assert (posts["test"][0]["attributes"], posts["test"][0]["writing"]) == (["brick wall", "bins"], "no entry")

@@ -26,7 +26,7 @@ from ..data.tables import unused_name
 from ..data.writers import RECORD_KEY, as_text, open_writer
 from ..detector import chunks
 from ..errors import InputError
-from ..post import CONTEXT_NOT_READ, EMPTY, LABELS, OTHER_LANGUAGE, Post
+from ..post import CONTEXT_NOT_READ, EMPTY, LABELS, OTHER_LANGUAGE, TRY_MULTILINGUAL, Post
 from .scorer import Scorer
 
 logger = logging.getLogger(__name__)
@@ -194,7 +194,7 @@ def tally(config: ScoringConfig, posts: list[Post], scores: list[float | None], 
         else:
             counts["scored"] += 1
             counts["sarcastic"] += probability >= threshold
-            counts["noted"] += bool(set(post.notes) - {EMPTY, OTHER_LANGUAGE})
+            counts["noted"] += bool(set(post.notes) - {EMPTY, OTHER_LANGUAGE, TRY_MULTILINGUAL})
             counts["foreign"] += OTHER_LANGUAGE in post.notes
             counts["blank"] += not (post.text.strip() or config.reads_writing and (post.pictures or post.writing))
             counts["unpictured"] += config.reads_pictures and not post.image

@@ -8,7 +8,7 @@ from helpers import posts, write_rows
 from modeling_filmsarc import language, load_detector
 from modeling_filmsarc.inference.shipped import FOLDER, PARTS
 from modeling_filmsarc.language import is_foreign, languages_of
-from modeling_filmsarc.post import OTHER_LANGUAGE
+from modeling_filmsarc.post import OTHER_LANGUAGE, TRY_MULTILINGUAL
 
 SPANISH = [
     "Qué bien, otra vez lunes y el tren lleva una hora de retraso",
@@ -59,7 +59,10 @@ def test_a_run_and_the_shipped_models_record_their_languages(words_checkpoint):
 
 def test_the_note_reaches_python_and_the_table_and_the_report_leaves_the_post_out(cli, words_checkpoint, tmp_path):
     texts = ["what a lovely day", SPANISH[0]]
-    assert [answer["notes"] for answer in load_detector(words_checkpoint)(texts)] == [[], [OTHER_LANGUAGE]]
+    assert [answer["notes"] for answer in load_detector(words_checkpoint)(texts)] == [
+        [],
+        [OTHER_LANGUAGE, TRY_MULTILINGUAL],
+    ]
     table, scored = write_rows(tmp_path / "posts.csv", [{"text": text} for text in texts]), tmp_path / "scored.csv"
     assert "1 of 2 posts seem to be in a language" in cli("predict", words_checkpoint, table, "--output", scored).err
     found = json.loads(cli("report", scored, "--json").out)
