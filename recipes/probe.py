@@ -1,7 +1,7 @@
 """Starting a run from the best linear classifier of the frozen encoder (Kumar et al., 2022).
 
-A random classifier turns the differences between posts into noise. On XLM-R, the quickest way for adapters to lower
-that loss is to make every post's vector the same, and the run never recovers.
+A random classifier turns the differences between posts into noise, and adapters can lower that loss by making every
+post's vector the same. That is the likely reason why runs on XLM-R that start from one give every post one score.
 """
 
 from itertools import islice
@@ -28,7 +28,8 @@ class StartFromProbe(TrainerCallback):
         width = model.view_sizes["cls"]
         loader.set_epoch(1)  # so that the first steps do not meet the same posts
         for batch in islice(loader, self.batches):
-            biases = batch.pop("biases", torch.zeros(len(batch.pop("dissents"))))
+            batch.pop("dissents", None)  # the probe learns the labels
+            biases = batch.pop("biases", torch.zeros(len(batch["labels"])))
             seen.append((model(**batch, output_hidden_states=True).fusion[:, :width], batch["labels"], biases))
         vectors, labels, biases = map(torch.cat, zip(*seen, strict=True))
         centre, spread = vectors.mean(dim=0), vectors.std(dim=0)

@@ -15,7 +15,7 @@ import torch
 from onnx.inliner import inline_local_functions
 from probe import StartFromProbe
 from safetensors.torch import load_file, save
-from soft_labels import SoftLabelTrainer
+from soft_labels import SoftLabelTrainer, read_dissents
 from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
@@ -129,4 +129,4 @@ if __name__ == "__main__":
     callbacks += [StartFromProbe(own.probe)] if own.probe else []
     callbacks += [KeepLearnt(own.learnt)] if own.learnt else []
     settings = settings_from(given_flags([*flags, "--use_cpu"]))
-    train(settings, callbacks=callbacks, make_trainer=partial(SoftLabelTrainer, settings.data.dataset))
+    train(settings, make_trainer=partial(SoftLabelTrainer, read_dissents(settings.data), callbacks=callbacks))

@@ -20,6 +20,7 @@ from ..training.arguments import Settings, settings_from
 from ..training.assemble import assemble
 from ..training.run import train
 from ..training.run_record import changed_settings
+from ..training.trainer import FilmSarcTrainer
 from .baselines.build import build_baseline
 from .grid import Row, load_grid, slug
 from .linear import LINEAR, fit_linear
@@ -118,7 +119,8 @@ def _is_finished(row: Row, settings: Settings) -> bool:
 def _run(row: Row, settings: Settings) -> None:
     with redirect_stdout(sys.stderr):
         if row.baseline not in LINEAR:
-            train(settings, partial(build_baseline, row.baseline) if row.baseline else assemble, [_StepTimer()])
+            timed = partial(FilmSarcTrainer, callbacks=[_StepTimer()])
+            train(settings, partial(build_baseline, row.baseline) if row.baseline else assemble, timed)
         else:
             try:
                 fit_linear(str(row.baseline), settings)

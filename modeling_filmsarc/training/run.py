@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -46,15 +46,12 @@ class Outcome:
 
 
 def train(
-    settings: Settings,
-    build: Builder = assemble,
-    callbacks: Sequence[TrainerCallback] = (),
-    make_trainer: Callable[..., FilmSarcTrainer] = FilmSarcTrainer,
+    settings: Settings, build: Builder = assemble, make_trainer: Callable[..., FilmSarcTrainer] = FilmSarcTrainer
 ) -> Outcome:
     """`build` may make another kind of model, whose weights are then not kept."""
     arguments, split = settings.training, "test" if settings.run.test else "validation"
     resume = run_folder.checkpoint_to_resume(settings)
-    trainer, splits = _prepare(settings, build, partial(make_trainer, callbacks=list(callbacks)))
+    trainer, splits = _prepare(settings, build, make_trainer)
     model, held_out, trackers = trainer.model, splits[split], Trackers(trainer)
     run_folder.begin(settings, [post for rows in splits.values() for post in rows], resume)
     results = _start_results(settings.start, trainer, held_out, split) if settings.start else {}

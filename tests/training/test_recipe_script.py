@@ -1,10 +1,9 @@
 """recipes/train.py, on a small random encoder."""
 
-import json
 import sys
 
 import pytest
-from helpers import ROOT, SHORT, probability, run, words_flags
+from helpers import ROOT, SHORT, probability, run, words_flags, write_rows
 
 from modeling_filmsarc import load_detector
 
@@ -12,12 +11,12 @@ VOTES = {"storm": (1, 0), "rain": (1, 0.4), "cloud": (0, 0.3), "sun": (0, 0)}  #
 
 
 def scores_after(folder, *flags):
-    with (table := folder / "votes.jsonl").open("w") as file:
-        for number in range(400):
-            label, dissent = VOTES[word := list(VOTES)[number % 4]]
-            split = "train" if number < 320 else "validation" if number < 360 else "test"
-            row = {"id": f"post-{number}", "text": word, "label": label, "dissent": dissent, "split": split}
-            print(json.dumps(row), file=file)
+    rows = []
+    for number in range(400):
+        label, dissent = VOTES[word := list(VOTES)[number % 4]]
+        split = "train" if number < 320 else "validation" if number < 360 else "test"
+        rows.append({"id": number, "text": word, "label": label, "dissent": dissent or "", "split": split})
+    write_rows(table := folder / "votes.csv", rows)
     plain = ("--as_writing", 0, "--add_marks", 0, "--calibrate", "false", "--output_dir", folder / "run")
     run(sys.executable, ROOT / "recipes/train.py", "--dataset", table, *words_flags(), *SHORT, *plain, *flags)
     return [probability(answer) for answer in load_detector(folder / "run")(list(VOTES))]
