@@ -39,10 +39,10 @@ def test_a_fresh_one_is_small_and_scores_and_serves(real_data, words_export, wor
     """It needs the package index, so it runs with the tests that need the Hub."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.chdir(tmp_path)
-    run(sys.executable, "-m", "venv", light := tmp_path / "light")
-    run(light / "bin/pip", "install", "--no-compile", "-r", ROOT / "requirements-light.txt")
-    run(light / "bin/pip", "install", "--no-deps", ROOT)
-    assert sum(path.lstat().st_size for path in light.rglob("*")) < 700 * 2**20
+    run(sys.executable, "-m", "venv", "--without-pip", light := tmp_path / "light")
+    for wanted in (("-r", ROOT / "requirements-light.txt"), ("--no-deps", ROOT)):
+        run(sys.executable, "-m", "pip", "--python", light, "install", "--no-compile", *wanted)
+    assert sum(path.lstat().st_size for path in light.rglob("*")) < 700e6
 
     (tmp_path / "meme.png").write_bytes(meme())
     write_rows(tmp_path / "posts.csv", rows := [{"text": "a day", "image": ""}, {"text": "so", "image": "meme.png"}])
