@@ -54,27 +54,27 @@ SOURCES = {
 JOINED = {"train": 1_600, "validation": 100, "test": 100}
 SHARE = 1 / 3  # in every language, so that none is a sign of the label
 _REPLIES = {
-    "ar": 3_000,
-    "de": 3_200,
-    "en": 3_600,
-    "es": 5_600,
-    "fr": 2_500,
-    "hi": 1_300,
-    "it": 1_600,
-    "nl": 1_800,
-    "pt": 3_000,
+    "ar": 1_700,
+    "de": 1_900,
+    "en": 2_200,
+    "es": 3_000,
+    "fr": 1_600,
+    "hi": 800,
+    "it": 1_000,
+    "nl": 1_000,
+    "pt": 1_800,
 }
-_ENGLISH = {"mmsd2": 3_200, "contrasts": 1_000, "tweeteval": 1_500, "isarcasm": 1_500, "forms": 1_200, "replies": 800}
+_ENGLISH = {"mmsd2": 1_300, "contrasts": 800, "tweeteval": 400, "isarcasm": 300, "forms": 300, "replies": 500}
 MULTILINGUAL = {
     **{
         f"multipico-{language}": Source(partial(read.lewidi, "MP", language, (0, 1), soft=True), rows, share=SHARE)
         for language, rows in _REPLIES.items()
     },
-    "irosva": Source(read.irosva, 9_000, held_out=600, share=SHARE),
-    "arsarcasm": Source(read.arsarcasm, 10_000, held_out=800, share=SHARE),
-    "idsarcasm": Source(read.idsarcasm, 3_600, share=SHARE),
-    "tosarcasm": Source(read.tosarcasm, 2_400, share=SHARE),
-    "languages": Source(partial(read.own, "written/languages.csv"), 4_200, held_out=150, share=SHARE),
+    "irosva": Source(read.irosva, 4_500, held_out=600, share=SHARE),
+    "arsarcasm": Source(read.arsarcasm, 5_100, held_out=800, share=SHARE),
+    "idsarcasm": Source(read.idsarcasm, 1_200, share=SHARE),
+    "tosarcasm": Source(read.tosarcasm, 900, share=SHARE),
+    "languages": Source(partial(read.own, "written/languages.csv"), 1_700, held_out=150, share=SHARE),
     **{name: replace(SOURCES[name], rows=rows, is_joined=False, share=SHARE) for name, rows in _ENGLISH.items()},
 }
 CORPORA = {"starter": SOURCES, "multilingual": MULTILINGUAL}

@@ -22,9 +22,8 @@ dataset:
   - runs/languages/forms.jsonl
   - runs/languages/replies.jsonl
 dataset_bias: true
-text_model: FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089
-# The last of its 12 layers gives nearly the same vector for every post, and linear probes do best near the tenth.
-text_layers: 10
+text_model: FacebookAI/xlm-roberta-large@c23d21b0620b635a76227c604d44e43a9f0ee389
+text_layers: 16
 vision_model: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
 passage_tokens: 96
 as_writing: 0.08
@@ -33,16 +32,16 @@ context_dropout: 0.15
 add_marks: 0.01
 lora_rank: 16
 lora_layers: 8
-learning_rate: 2.0e-4
+learning_rate: 2.5e-4
 head_learning_rate: 2.0e-4
 per_device_train_batch_size: 16
-max_steps: 4000
+max_steps: 2000
 warmup_steps: 40
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: '{"num_decay_steps": 2000, "decay_type": "linear"}'
+lr_scheduler_kwargs: '{"num_decay_steps": 1000, "decay_type": "linear"}'
 eval_strategy: "no"
 save_strategy: steps
-save_steps: 100
+save_steps: 200
 load_best_model_at_end: false
 calibrate: false
 max_eval_samples: 30
