@@ -16,7 +16,7 @@ Dissents = dict[tuple[str, str], float]  # by the post's dataset and id
 
 
 def read_dissents(data: DataArguments) -> Dissents:
-    dissents = {}
+    dissents: Dissents = {}
     for table in (name for name in data.dataset if name not in NAMED and local_path(name)):
         for source in data.opener(False).open(table):
             if (own := source.field("id")) and (dissent := source.field("dissent")):
