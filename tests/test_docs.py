@@ -100,6 +100,7 @@ def test_every_flag_in_the_manual_exists(capsys):
         "--kills",
         "--large_photos",
         "--no",  # of pip's --no-deps
+        "--python",  # pip's
     }  # accelerate's, and the benchmark's
     assert {flag for page in PAGES for flag in re.findall(r"--[a-z]\w+", page.read_text("utf-8"))} <= known
 
