@@ -20,8 +20,10 @@ READING_VERSION = 4  # goes up when the same picture gives other words
 MAX_SIDE = 1536  # a larger picture is shrunk to this
 SEARCH_AREA = 448 * 448  # lines are looked for in a copy of so many pixels, and then read from the picture itself
 SMALL_PRINT, CLOSER = 15, 1.6  # where most lines are lower than so many pixels, in a copy that is so much larger
-LINE_HEIGHT = 48
-SQUEEZE = 0.75  # the reader's cost follows a line's width, and it takes narrow letters as well as wide ones
+# The height at which a line is read, and the width that a square of it then gets. The cost follows their product.
+# An export's reader takes lower lines, which loses fewer words than narrower letters do.
+STOCK_LINE, EXPORTED_LINE = (48, 36), (32, 41)
+NARROWEST, PADDED_WIDTH = 24, 48  # of a line
 MIN_SCORE, SURE_SCORE = 0.5, 0.85
 LONG_LINE = 4  # times as wide as high, which an icon is not
 MIN_SCREEN = 1024  # a screen is twice as high as it is wide, and at least so many pixels
@@ -45,10 +47,11 @@ def read_writing(
     """
     with _LOADING:
         finder, reader = _engines(networks)
+    height, square_width = EXPORTED_LINE if networks else STOCK_LINE
     words, lines, illegible = list[str](), 0, 0
     for line in _line_pictures(finder, reader, with_grey_ground(picture), note):
-        width = max(LINE_HEIGHT // 2, round(SQUEEZE * LINE_HEIGHT * line.width / line.height))
-        found = reader.recognize_txt([np.asarray(line.resize((width, LINE_HEIGHT)))[:, :, ::-1]])
+        width = max(NARROWEST, round(square_width * line.width / line.height))
+        found = reader.recognize_txt([np.asarray(line.resize((width, height)))[:, :, ::-1]])
         text, score = found.txts[0], found.scores[0]
         words += text.split() if _is_writing(text, score) else []
         if (shape := line.width / line.height) >= LONG_LINE:
@@ -150,7 +153,7 @@ def _engines(networks: Path | None) -> tuple[Any, Any]:
         "Det.std": 0.5,
         "Det.limit_type": "max",
         "Det.limit_side_len": MAX_SIDE,
-        "Rec.rec_img_shape": [3, LINE_HEIGHT, LINE_HEIGHT],  # a narrower line is padded to this width
+        "Rec.rec_img_shape": [3, (EXPORTED_LINE if networks else STOCK_LINE)[0], PADDED_WIDTH],
         "EngineConfig.onnxruntime.intra_op_num_threads": 1,
         "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
     }

@@ -1,4 +1,4 @@
-"""RapidOCR's two networks with their large products in eight bits, which reads a picture a third faster."""
+"""RapidOCR's two networks, made faster: the large products are in eight bits, and the reader takes lower lines."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +8,7 @@ import onnx
 from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
-from ..writing import NETWORKS, stock_networks
+from ..writing import EXPORTED_LINE, NETWORKS, STOCK_LINE, stock_networks
 from .quantiser import LARGEST_WEIGHT
 
 OPSET = 20  # the first with a Gelu, through which ONNX Runtime can move a Transpose
@@ -18,6 +18,8 @@ MIN_WEIGHTS = 4000  # a smaller product gains less than rounding its input costs
 def write_rounded_networks(folder: Path) -> None:
     for kind, path in stock_networks().items():
         network = _simplified(path)
+        if kind == "Rec":
+            _lower_lines(network.graph)
         weights = {one.name: numpy_helper.to_array(one) for one in network.graph.initializer}
         nodes = [new for node in network.graph.node for new in _rounded(node, weights)]
         used = sorted(weights.keys() & {name for node in nodes for name in node.input})
@@ -37,6 +39,17 @@ def _simplified(path: Path) -> onnx.ModelProto:
         options.optimized_model_filepath, options.log_severity_level = f"{folder}/network.onnx", 3
         onnxruntime.InferenceSession(network.SerializeToString(), options, providers=["CPUExecutionProvider"])
         return onnx.load(options.optimized_model_filepath)
+
+
+def _lower_lines(reader: onnx.GraphProto) -> None:
+    """Only one node knows a line's height: the mean that makes a single row of what the convolutions leave."""
+    height, stock_height = EXPORTED_LINE[0], STOCK_LINE[0]
+    reader.input[0].type.tensor_type.shape.dim[2].dim_value = height
+    del reader.value_info[:]
+    (mean,) = (node for node in reader.node if node.op_type == "AveragePool")
+    for one in mean.attribute:
+        if one.name in ("kernel_shape", "strides"):
+            one.ints[0] = one.ints[0] * height // stock_height
 
 
 def _rounded(node: NodeProto, weights: dict[str, np.ndarray]) -> list[NodeProto]:
