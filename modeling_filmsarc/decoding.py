@@ -18,10 +18,17 @@ _OPACITY = "filmsarc_opacity"  # the key in a picture's `info`
 _TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))  # by the value of that EXIF tag
 
 
-def decode(content: bytes, formats: tuple[str, ...] | None = None) -> Image.Image:
-    """The first frame, upright, in RGB. Raises whatever Pillow does if the pixels themselves cannot be had."""
+def decode(content: bytes, formats: tuple[str, ...] | None = None, least_side: int | None = None) -> Image.Image:
+    """The first frame, upright, in RGB. Raises whatever Pillow does if the pixels themselves cannot be had.
+
+    With `least_side`, a JPEG comes at a half, a quarter or an eighth of its size if no side is then shorter than that.
+    """
     try:
-        return as_seen(Image.open(io.BytesIO(content), formats=formats))
+        file: Any = Image.open(io.BytesIO(content), formats=formats)
+        _check_pixels(*file.size)
+        if least_side:
+            file.draft(None, (least_side, least_side))
+        return as_seen(file)
     except Image.DecompressionBombError:
         raise
     except Exception:

@@ -45,6 +45,7 @@ class Preprocessor(Branches):
 
     tokenizer: Any
     writing_networks: Path | None = None  # an export's, where it has its own
+    least_side: int | None = None  # down to which a large JPEG may be shrunk as it is decoded
 
     def __init__(
         self,
@@ -151,7 +152,7 @@ class Preprocessor(Branches):
         attributes, writing, notes = post.attributes if self.reads_attributes else [], post.writing, [*post.notes]
         square = None
         if self.reads_pictures and not (self.optional_picture and post.image is None):
-            with opened(post.image) as picture:
+            with opened(post.image, least_side=self.least_side) as picture:
                 if writing is None and self.reads_writing:
                     writing = self.read_picture(picture, notes.append)
                 if self.has_film or not attributes:

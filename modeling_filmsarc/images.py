@@ -60,9 +60,17 @@ def open_image(source: object, formats: tuple[str, ...] | None = None) -> Image.
         return picture
 
 
+def check_image(source: object) -> None:
+    """Raise what `open_image` would, in less time."""
+    with opened(source, least_side=1):
+        pass
+
+
 @contextmanager
-def opened(source: object, formats: tuple[str, ...] | None = None) -> Iterator[Image.Image]:
-    """The same, and its pixels count towards `MAX_OPEN_PIXELS` until the block ends. Open no other inside it."""
+def opened(
+    source: object, formats: tuple[str, ...] | None = None, least_side: int | None = None
+) -> Iterator[Image.Image]:
+    """As `open_image`, and its pixels count towards `MAX_OPEN_PIXELS` until the block ends. Open no other inside it."""
     source = picture_source(source)
     if is_absent(source):
         raise InputError("blank image: none is given")
@@ -71,7 +79,7 @@ def opened(source: object, formats: tuple[str, ...] | None = None) -> Iterator[I
     content = source if isinstance(source, Image.Image) else read_file(source)
     with _BUDGET.taken(0 if isinstance(content, Image.Image) else pixels_in(content, formats, name)):
         with _refusing(name):
-            picture = as_seen(content) if isinstance(content, Image.Image) else decode(content, formats)
+            picture = as_seen(content) if isinstance(content, Image.Image) else decode(content, formats, least_side)
         yield picture
 
 

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from ..errors import InputError
 from ..fetching import download, is_url
-from ..images import open_image
+from ..images import check_image, open_image
 from ..post import Post
 from .cache import PictureCache, copy_of, digest, scratch_folder
 from .cores import cores
@@ -50,7 +50,7 @@ class Fetcher:
                 if is_url(picture):
                     tries[picture] = fetching.submit(_failure, download, picture)
                 else:
-                    tries[picture] = decoding.submit(_failure, open_image, picture)
+                    tries[picture] = decoding.submit(_failure, check_image, picture)
             for post in posts:
                 for picture in (pictures := _to_be_tried(post)):
                     if picture in tries and (failure := tries.pop(picture).result()):
@@ -68,7 +68,7 @@ class Fetcher:
         if (content := self.cache.get(url)) is None:
             content, may_be_stored = download(url)
             try:
-                open_image(content)  # an error page must not stay in the cache
+                check_image(content)  # an error page must not stay in the cache
             except InputError as error:
                 raise InputError(str(error).replace("the picture", url, 1)) from None
             if may_be_stored:
@@ -116,7 +116,7 @@ def check_pictures(posts: list[Post], needs_picture: bool = False) -> None:
     localized(posts)
     images = dict.fromkeys(post.image for post in posts if not post.problem and (post.image or needs_picture))
     with ThreadPoolExecutor(DECODE_THREADS) as pool:
-        found = _shown(pool.map(partial(_failure, open_image), images), "Checking pictures", len(images))
+        found = _shown(pool.map(partial(_failure, check_image), images), "Checking pictures", len(images))
         failures = dict(zip(images, found, strict=True))
     for post in posts:
         post.problem = post.problem or failures.get(post.image)

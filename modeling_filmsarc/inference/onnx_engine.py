@@ -26,6 +26,7 @@ from ..writing import NETWORKS, silence_onnx_runtime
 MODEL_GRAPH, POST_GRAPH, TAGGER_GRAPH = "model.onnx", "post.onnx", "tagger.onnx"
 RECORD_FILE = "export.json"
 BATCH_TOKENS = 384  # enough to make up for reading the weights, and few enough to stay in the CPU's cache
+LEAST_SIDE = 1500  # about the most that writing is read at, and half the short side of a phone's photo
 SLOWER_WHEN_FUSED = ["SkipLayerNormFusion"]  # on a CPU, that kernel takes several times as long as its two parts
 
 
@@ -69,6 +70,7 @@ class OnnxDetector(Detector):
         self._is_old = not any((folder / name).is_file() for name in (RECORD_FILE, POST_GRAPH))
         record = {} if self._is_old else checked_record(folder)
         self.precision, self.fusion_width = record.get("precision", "onnx"), record.get("fusion_width", 0)
+        self.processor.least_side = LEAST_SIDE if self.precision == "int8" else None
         self._tags_apart = record.get("tags_apart", False)
         self._reads_pixels = self.config.reads_pictures and not self._tags_apart
         self._sessions: dict[str, Any] = {}

@@ -54,7 +54,7 @@ def check(
     if config.needs_attributes and not typed.get("attributes", "").replace(",", "").strip():
         raise Advice("attributes", "Type a few words for what the picture shows. This model needs them.")
     picture = open_upload(path) if path and config.reads_pictures else None
-    found = explain({**typed, "image": picture})
+    found = explain({**typed, "image": path if picture else None})  # the engine decodes it as it does for a command
     effects, writing, words = found["effects"], found.get("writing", ""), found["attributes"]
     scale = max([STRONG, *(abs(one["effect"]) for some in effects.values() for one in some)])
     heat = found["heat_map"] and picture and data_url(with_heat(found["heat_map"], picture))

@@ -14,7 +14,7 @@ from PIL import Image, ImageChops, ImageOps, PngImagePlugin
 
 from modeling_filmsarc import fetching
 from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.images import crop, open_image
+from modeling_filmsarc.images import check_image, crop, open_image, opened
 
 GREY = Image.new("RGB", (8, 8), (128, 128, 128))
 NOISE = Image.frombytes("RGB", (96, 128), random.Random(0).randbytes(96 * 128 * 3))
@@ -75,6 +75,18 @@ def test_every_orientation_is_turned_as_pillow_would(orientation):
     exif[0x0112] = orientation
     content = saved(NOISE, exif=exif)
     assert open_image(content).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).tobytes()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize(("least_side", "size"), [(49, (128, 96)), (48, (64, 48)), (20, (32, 24))])
+def test_a_jpeg_is_decoded_smaller_only_if_both_sides_stay_long_enough(mode, least_side, size):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = saved(NOISE.resize((3, 4)).resize(NOISE.size).convert(mode), "JPEG", exif=exif)
+    with opened(content, least_side=least_side) as small:
+        assert small.size == size
+        gaps = ImageChops.difference(small, open_image(content).resize(size, Image.Resampling.BOX))
+    assert max(most for _, most in gaps.getextrema()) <= 4
 
 
 def odd_pngs():
@@ -174,9 +186,10 @@ def png_header(width, height):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_image_says_what_is_wrong(source, message):
+@pytest.mark.parametrize("read", [open_image, check_image])
+def test_a_bad_image_says_what_is_wrong(source, message, read):
     with pytest.raises(InputError, match=message):
-        open_image(source)
+        read(source)
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):

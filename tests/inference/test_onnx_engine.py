@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import meme, posts, words_model
+from helpers import meme, posts, saved, words_model
+from PIL import Image, ImageDraw
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from modeling_filmsarc import FilmSarcPipeline, load_detector
@@ -98,6 +99,24 @@ def test_a_repeated_picture_is_read_once_and_a_text_needs_no_vision_model(rounde
 def test_the_rounded_reader_reads_a_meme(rounded):
     assert rounded(image=meme())["writing"].replace(" ", "") == "WHENTHEWIFIWORKS"
     assert rounded.processor.writing_networks == rounded.folder
+
+
+def test_only_eight_bits_decode_a_phones_photo_at_half_its_size(rounded, plain, monkeypatch):
+    photo, sizes = saved(Image.new("RGB", (4032, 3024), "teal"), "JPEG"), []
+    for detect in (rounded, plain):
+        monkeypatch.setattr(detect.processor, "read_picture", lambda picture, _: sizes.append(picture.size) or "")
+        detect(image=photo)
+    assert sizes == [(2016, 1512), (4032, 3024)]
+
+
+def test_the_rounded_reader_keeps_the_words_and_the_spaces_of_small_print(rounded):
+    lines = [
+        "We regret that your train to Leeds is cancelled.",
+        "A replacement bus will leave at 23:45, all being well.",
+    ]
+    picture = Image.new("RGB", (540, 120), "white")
+    ImageDraw.Draw(picture).text((12, 20), "\n\n".join(lines), "black", font_size=18)
+    assert rounded(image=picture)["writing"] == " ".join(lines)
 
 
 def test_a_picture_is_read_while_later_ones_are_fetched(words_export, monkeypatch):
