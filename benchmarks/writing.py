@@ -1,11 +1,12 @@
 """How many of the benchmark's released words are read, and how fast: `python benchmarks/writing.py --data_dir DIR`."""
 
 import argparse
-import json
 import tempfile
 import time
 from pathlib import Path
 
+from modeling_filmsarc.data.columns import Wanted
+from modeling_filmsarc.data.mmsd import benchmark_posts
 from modeling_filmsarc.images import open_image
 from modeling_filmsarc.inference.writing_export import write_rounded_networks
 from modeling_filmsarc.text import words
@@ -29,13 +30,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True, help="It holds mmsd/ and full_size/.")
     data = parser.parse_args().data_dir
-    lines = (data / "mmsd/clean_image_text.txt").read_text("utf-8").split("\n")
-    released = dict(line.partition(" ")[::2] for line in lines)
-    rows = json.loads((data / "mmsd/text_json_final/valid.json").read_bytes())
-    small = (data / f"mmsd/dataset_image/{row['image_id']}.jpg" for row in rows)
+    posts = benchmark_posts("mmsd2", data, Wanted(writing=True))
+    released = {post.id: post.writing or "" for post in posts}
+    small = (post for post in posts if post.split == "validation" and post.image and post.writing)
     sets = {
         "photos of their original size": sorted((data / "full_size").glob("*.jpg")),
-        "small validation photos": [photo for photo in small if photo.is_file() and photo.stem in released],
+        "small validation photos": [Path(str(post.image)) for post in small],
     }
     with tempfile.TemporaryDirectory() as folder:
         write_rounded_networks(Path(folder))

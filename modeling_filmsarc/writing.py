@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,9 +20,6 @@ READING_VERSION = 4  # goes up when the same picture gives other words
 MAX_SIDE = 1536  # a larger picture is shrunk to this
 SEARCH_AREA = 448 * 448  # lines are looked for in a copy of so many pixels, and then read from the picture itself
 SMALL_PRINT, CLOSER = 15, 1.6  # where most lines are lower than so many pixels, in a copy that is so much larger
-# The height at which a line is read, and the width that a square of it then gets. The cost follows their product.
-# An export's reader takes lower lines, which loses fewer words than narrower letters do.
-STOCK_LINE, EXPORTED_LINE = (48, 36), (32, 41)
 NARROWEST, PADDED_WIDTH = 24, 48  # of a line
 MIN_SCORE, SURE_SCORE = 0.5, 0.85
 LONG_LINE = 4  # times as wide as high, which an icon is not
@@ -33,6 +30,17 @@ ILLEGIBLE = "Much of the picture's writing could not be read. It may be too smal
 # Meme accounts' watermarks. In the benchmark's training split, they are only ever in sarcastic posts.
 _GIVEAWAY = re.compile(r"(?<!\S)\S*sarcas\S*", re.IGNORECASE)
 _LOADING = Lock()
+
+
+class LineShape(NamedTuple):
+    """The size that a square piece of a line is read at. The cost follows its area."""
+
+    height: int
+    width: int
+
+
+# An export's reader takes lower lines, which loses fewer words than narrower letters do.
+STOCK_LINE, EXPORTED_LINE = LineShape(48, 36), LineShape(32, 41)
 
 
 def read_writing(
@@ -46,12 +54,11 @@ def read_writing(
     `networks` is a folder with `NETWORKS`, to run in place of RapidOCR's own.
     """
     with _LOADING:
-        finder, reader = _engines(networks)
-    height, square_width = EXPORTED_LINE if networks else STOCK_LINE
+        finder, reader, square = _engines(networks)
     words, lines, illegible = list[str](), 0, 0
     for line in _line_pictures(finder, reader, with_grey_ground(picture), note):
-        width = max(NARROWEST, round(square_width * line.width / line.height))
-        found = reader.recognize_txt([np.asarray(line.resize((width, height)))[:, :, ::-1]])
+        width = max(NARROWEST, round(square.width * line.width / line.height))
+        found = reader.recognize_txt([np.asarray(line.resize((width, square.height)))[:, :, ::-1]])
         text, score = found.txts[0], found.scores[0]
         words += text.split() if _is_writing(text, score) else []
         if (shape := line.width / line.height) >= LONG_LINE:
@@ -134,8 +141,8 @@ def stock_networks() -> dict[str, Path]:
 
 
 @lru_cache(2)
-def _engines(networks: Path | None) -> tuple[Any, Any]:
-    """One finds lines and one reads them. Each loads its model on first use, and any thread may call it."""
+def _engines(networks: Path | None) -> tuple[Any, Any, LineShape]:
+    """One finds lines, and one reads them in this shape. Each loads on first use, and any thread may call it."""
     silence_onnx_runtime()
     try:  # inside `try`, transformers does not demand these of checkpoints that read no writing
         import onnxruntime  # noqa: F401
@@ -144,6 +151,7 @@ def _engines(networks: Path | None) -> tuple[Any, Any]:
         raise InputError(
             f"Reading a picture's writing needs `pip install rapidocr onnxruntime` ({first_line(error)})."
         ) from None
+    square = EXPORTED_LINE if networks else STOCK_LINE
     settings = {
         "Global.log_level": "error",
         "Global.use_cls": False,  # it only turns upside-down lines over
@@ -153,9 +161,9 @@ def _engines(networks: Path | None) -> tuple[Any, Any]:
         "Det.std": 0.5,
         "Det.limit_type": "max",
         "Det.limit_side_len": MAX_SIDE,
-        "Rec.rec_img_shape": [3, (EXPORTED_LINE if networks else STOCK_LINE)[0], PADDED_WIDTH],
+        "Rec.rec_img_shape": [3, square.height, PADDED_WIDTH],
         "EngineConfig.onnxruntime.intra_op_num_threads": 1,
         "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
     }
     settings |= {f"{kind}.model_path": str(networks / name) for kind, name in NETWORKS.items()} if networks else {}
-    return RapidOCR(params=settings | {"Global.use_rec": False}), RapidOCR(params=settings)
+    return RapidOCR(params=settings | {"Global.use_rec": False}), RapidOCR(params=settings), square

@@ -43,13 +43,12 @@ def _simplified(path: Path) -> onnx.ModelProto:
 
 def _lower_lines(reader: onnx.GraphProto) -> None:
     """Only one node knows a line's height: the mean that makes a single row of what the convolutions leave."""
-    height, stock_height = EXPORTED_LINE[0], STOCK_LINE[0]
-    reader.input[0].type.tensor_type.shape.dim[2].dim_value = height
+    reader.input[0].type.tensor_type.shape.dim[2].dim_value = EXPORTED_LINE.height
     del reader.value_info[:]
     (mean,) = (node for node in reader.node if node.op_type == "AveragePool")
     for one in mean.attribute:
         if one.name in ("kernel_shape", "strides"):
-            one.ints[0] = one.ints[0] * height // stock_height
+            one.ints[0] = one.ints[0] * EXPORTED_LINE.height // STOCK_LINE.height
 
 
 def _rounded(node: NodeProto, weights: dict[str, np.ndarray]) -> list[NodeProto]:
