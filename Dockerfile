@@ -1,8 +1,8 @@
-# filmsarc's service, for CPUs. docs/production.md says how to build and run it.
+# filmsarc's HTTP API, for CPUs. docs/production.md says how to build and run it.
 FROM python:3.11-slim AS base
 ENV PIP_NO_CACHE_DIR=1 HF_HUB_DISABLE_TELEMETRY=1 HF_HOME=/home/filmsarc/cache
 RUN useradd --create-home --uid 1000 filmsarc
-COPY pyproject.toml requirements-light.txt README.md LICENSE dataset_card.md filmsarc_command.py /source/
+COPY pyproject.toml requirements-light.txt README.md LICENSE dataset_card.md /source/
 COPY modeling_filmsarc /source/modeling_filmsarc
 WORKDIR /home/filmsarc
 EXPOSE 8000

@@ -2,7 +2,7 @@
 
 import sys
 
-from filmsarc_command import main
+from modeling_filmsarc.commands import main
 
 if __name__ == "__main__":
     sys.exit(main(["push", *sys.argv[1:]]))

@@ -2,8 +2,8 @@
 
 As in the paper there is no softmax. Unlike its authors' notebook, padding is masked on both sides.
 
-Between two whole RoBERTas' outputs, the paper's tanh saturates within a few steps, and its sum grows several times as
-long as `[CLS]`, whose signal it drowns. `scaled` divides inside the tanh as attention does, and takes the mean.
+On the outputs of a full-depth RoBERTa, the paper's tanh saturates within a few steps, and its sum drowns `[CLS]`.
+With `scaled`, the scores are divided by the root of the hidden size, as in attention, and the sum becomes a mean.
 """
 
 import torch
@@ -17,12 +17,12 @@ class CoAttention(nn.Module):
         self.weight = nn.Parameter(torch.empty(text_size, attribute_size))
 
     def affinity(self, p: Tensor, q: Tensor) -> Tensor:
-        """Equation 3: C = tanh(P W Qᵀ). Q is the shorter, so it meets W first."""
+        """Equation 3: C = tanh(P W Qᵀ). Q is shorter than P, so it is multiplied by W first."""
         scores = p @ (q @ self.weight.T).mT
         return torch.tanh(scores / p.shape[-1] ** 0.5 if self.scaled else scores)
 
     def forward(self, p: Tensor, text_mask: Tensor, q: Tensor, attribute_mask: Tensor) -> Tensor:
-        """From P (batch, text tokens, hidden) and Q (batch, attribute tokens, hidden) to Q_att (batch, hidden)."""
+        """Compute Q_att (batch, hidden) from P (batch, text tokens, hidden) and Q (batch, attribute tokens, hidden)."""
         # Equation 4: alpha is the maximum of C over the text's positions.
         alpha = self.affinity(p, q).masked_fill(text_mask[:, :, None] == 0, -1).amax(dim=1)
         alpha = alpha.masked_fill(attribute_mask == 0, 0)

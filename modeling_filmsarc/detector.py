@@ -1,251 +1,381 @@
-"""Posts in, answers out. An engine is a subclass that says how a batch of posts becomes a model's outputs."""
+"""The detector: posts in, predictions out. An engine runs the model, on torch or on ONNX Runtime."""
 
-import logging
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from itertools import islice, tee
-from typing import Any, NamedTuple
+import os
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import tee
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .branches import NEEDS_ATTRIBUTES, ScoringConfig
-from .encoding import Arrays, Preprocessor, Span, in_parallel, passage_of
-from .errors import InputError
-from .explanation import explain_post, sigmoid
-from .post import CONTEXT_NOT_READ, FIELDS, LABELS, Post
+from .encoding import Arrays, Passage, Preprocessor, batched, map_in_threads
+from .errors import ArgumentError, CheckpointError, Code, InputError, LimitError, Note
+from .explanation import explain_post
+from .language import is_foreign
+from .post import FIELDS, LABELS, Post
+from .switches import NEEDS_ATTRIBUTES, ScoringConfig
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from .modeling_filmsarc import FilmSarcModel
+    from .processing_filmsarc import FilmSarcProcessor
 
-POSTS_AT_ONCE = 256  # are read together, so that like lengths can share a batch
+Answer = dict[str, Any]
+CHUNK_SIZE = 256  # posts that are preprocessed together, so that similar lengths can share a batch
+OTHER_LANGUAGE = Note(Code.OTHER_LANGUAGE, "The post seems to be in a language that this model has not learnt.")
 
 
-class Answer(NamedTuple):
-    post: Post  # as the model read it: with the tagger's words, the writing and the notes
-    outputs: Arrays  # its row of each of the model's outputs
-    passage: dict[str, Span]  # of the text and of the writing, that these are of
+@dataclass
+class Prediction:
+    """The result for one post. If it has no `outputs`, the post's `error` or one of its notes says why."""
+
+    post: Post  # as the model read it, with the tagger's words, the OCR text and all notes
+    model: str = ""
+    threshold: float = 0.5
+    outputs: Arrays = field(default_factory=dict)  # of the passage that scored highest
+    passage: Passage = Passage((0, 0), (0, 0))
 
     @property
-    def logit(self) -> float:
-        return float(self.outputs["logits"][1])
+    def logit(self) -> float | None:
+        return float(self.outputs["logits"][1]) if self.outputs else None
 
     @property
-    def probability(self) -> float:
-        return sigmoid(self.logit)
+    def probability(self) -> float | None:
+        return None if self.logit is None else float(np.exp(-np.logaddexp(0, -self.logit)))
+
+    @property
+    def label(self) -> str | None:
+        return None if self.probability is None else LABELS[int(self.probability >= self.threshold)]
+
+
+class Engine:
+    """Runs a model on preprocessed posts."""
+
+    config: ScoringConfig
+    preprocessor: Preprocessor
+    precision: str
+    threads: int
+    fusion_size: int  # 0 if the engine gives only logits
+    load_torch_engine: Callable[[], Any] | None = None  # for what only torch can do
+
+    def run(self, passages: list[Post], batch_size: int | None = None) -> list[Arrays]:
+        """Return the model's outputs for each post, which must be one passage."""
+        raise NotImplementedError
+
+    def prepare_for_images(self) -> None:
+        """Download and build what only images need. The first image does this, and a server does it at its start."""
+
+    def load_images(self, post: Post) -> Post:
+        if post.images and (post.writing is None or not post.attributes):
+            self.prepare_for_images()
+        return self.preprocessor.load_images(post)
 
 
 class Detector:
-    """Scores posts: a text, or a dict with any of `text`, `image`, `attributes`, `writing` and `context`.
+    """Scores posts. `load_detector` returns one, and `FilmSarcPipeline` is one.
 
-    One post gives `{"label", "score", "attributes", "probability", "notes"}`, with `"writing"` if the model reads that.
-    A list, a Series or a DataFrame gives a list of these, and a generator or a dataset gives an iterator. With `top_k`,
-    each post gives a list of that many labels (None: both). `threshold` is the probability from which the first label
-    is `sarcastic`. With `errors="return"`, a post that cannot be scored gives `{"error": why}`.
+    Args:
+        engine: Runs the model.
+        name: The model's name, for the `model` key of each answer.
+        load_multilingual: Returns the detector for posts in a language that this model has not learnt.
+        defaults: Defaults for the options of each call.
+
+    Example:
+        >>> from modeling_filmsarc import load_detector
+        >>> detect = load_detector("runs/demo")
+        >>> detect("what a lovely day", image="docs/storm.png")["label"]
+        'sarcastic'
     """
 
-    config: ScoringConfig
-    processor: Preprocessor
-    precision: str
-    threads: int
-    fusion_width: int  # 0 for an export of an earlier release, which gives only verdicts
-    defaults: dict[str, Any]  # for each call's options
-    _has_warned_of_contexts = False
-
-    def run(self, posts: list[Post]) -> Arrays:
-        """The model's outputs for a batch of completed posts."""
-        raise NotImplementedError
-
-    def heat_map(self, post: Post, picture_size: tuple[int, int]) -> dict[str, Any] | None:
-        """Only an engine that can look inside the model has one."""
-        return None
+    def __init__(
+        self, engine: Engine, name: str = "", load_multilingual: Callable[[], "Detector"] | None = None, **defaults: Any
+    ) -> None:
+        self._engine = engine
+        self.name = name
+        self.load_multilingual = load_multilingual
+        self.defaults = validate_options(defaults)
 
     def __call__(self, inputs: Any = None, *args: Any, **options: Any) -> Any:
-        inputs = self._given(inputs, args, options)
-        options = self.defaults | checked_options(options)
+        """Score one post or many.
+
+        Args:
+            inputs: A text, or a dict with any of `text`, `image`, `attributes`, `writing` and `context`. Or several
+                posts: a list, a Series, a DataFrame, a dict of lists, a dataset or a generator.
+            options: The other fields of the post, and any of these:
+                `threshold`, the probability from which a post is sarcastic. By default, the checkpoint's.
+                `top_k`, to get a list of this many labels for each post. None gives both.
+                `errors="return"`, to get `{"error": ...}` for a bad post instead of an exception.
+                `truncation=False`, to refuse a post that the model cannot read to its end.
+                `max_length`, to read only this many tokens of each text.
+                `batch_size` and `num_workers`, which change only the speed.
+
+        Returns:
+            For each post, a dict with `label`, `score`, `probability`, `attributes`, `notes`, `note_codes` and
+            `model`, and `writing` if the model reads that. The first three are None if the post has no verdict.
+            Several posts give a list, and a dataset or a generator gives an iterator.
+        """
+        inputs = self._gather_inputs(inputs, args, options)
+        options = self.defaults | validate_options(options)
         if _is_one_post(inputs):
-            return self._replies([inputs], options)[0]
-        if isinstance(inputs, list):
-            return [reply for some in chunks(inputs, POSTS_AT_ONCE) for reply in self._replies(some, options)]
-        size = options.get("batch_size", 1)
-        return (reply for some in chunks(inputs, size) for reply in self._replies(some, options))
+            return self._answer([inputs], options)[0]
+        chunk_size = CHUNK_SIZE if isinstance(inputs, list) else options.get("batch_size", 1)
+        answers = (answer for chunk in batched(inputs, chunk_size) for answer in self._answer(chunk, options))
+        return list(answers) if isinstance(inputs, list) else answers
 
-    def explain(self, post: Any = None, *args: Any, threshold: float | None = None, **parts: Any) -> dict[str, Any]:
-        """One post's logit by word and by branch, the picture's heat map, and the co-attention."""
-        post = self._given(post, args, parts)
-        self._check_looking_inside("explain", parts)
-        options = self.defaults | checked_options({} if threshold is None else {"threshold": threshold})
-        return explain_post(self, Post.of(post), options.get("threshold", 0.5))
+    def explain(self, post: Any = None, *args: Any, threshold: float | None = None, **fields: Any) -> Answer:
+        """Return one post's logit by word and by branch, its heat map and its co-attention."""
+        given = post if isinstance(post, Post) else Post.from_input(self._gather_inputs(post, args, fields))
+        self._check_introspection("explain", fields)
+        (prediction,) = self.predict_posts([given], **validate_options({"threshold": threshold}))
+        if prediction.post.error:
+            raise prediction.post.error
+        detector = self if prediction.model == self.name else self.multilingual
+        return explain_post(detector, given, prediction)
 
-    def embed(self, inputs: Any = None, *args: Any, batch_size: int | None = None, **parts: Any) -> np.ndarray:
-        """Equation 6's H, from which the last layer makes the logit: (posts, width), or (width,) for one post."""
-        inputs = self._given(inputs, args, parts)
-        self._check_looking_inside("embed", parts)
-        size = ({"batch_size": 16} | self.defaults | checked_options({"batch_size": batch_size}))["batch_size"]
-        vectors: list[np.ndarray] = []
-        for some in chunks([inputs] if _is_one_post(inputs) else inputs, POSTS_AT_ONCE):
-            answers = self.answers([Post.of(one) for one in some], size)
-            vectors += [raised(answer).outputs["fusion"] for answer in answers]
-        return vectors[0] if _is_one_post(inputs) else np.array(vectors).reshape(len(vectors), self.fusion_width)
+    def embed(self, inputs: Any = None, *args: Any, batch_size: int | None = None, **fields: Any) -> np.ndarray:
+        """Return equation 6's H, the input of the last layer: (posts, width), or (width,) for one post."""
+        inputs = self._gather_inputs(inputs, args, fields)
+        self._check_introspection("embed", fields)
+        options = self.defaults | validate_options({"batch_size": batch_size})
+        vectors = []
+        for chunk in batched([inputs] if _is_one_post(inputs) else inputs, CHUNK_SIZE):
+            posts = self._preprocess(map(Post.from_input, chunk), options)
+            if error := next((post.error for post in posts if post.error), None):
+                raise error
+            vectors += [prediction.outputs["fusion"] for prediction in self._score(posts, options)]
+        return vectors[0] if _is_one_post(inputs) else np.array(vectors).reshape(-1, self.engine.fusion_size)
 
-    def answers(self, posts: Iterable[Post], batch_size: int | None = None, threads: int = 0) -> list[Answer | str]:
-        """A post that cannot be scored gets the reason in place of an answer. Pictures are read as posts arrive."""
-        posts, arriving = tee(posts)
-        seen, posts = self._seen(arriving, threads or self.threads), list(posts)
-        if not (self.config.reads_context or self._has_warned_of_contexts) and any(post.context for post in posts):
-            self._has_warned_of_contexts = True
-            logger.warning(CONTEXT_NOT_READ)
-        completed: list[Any] = [self._completed(post, seen) for post in posts]
-        spans = [[] if isinstance(one, str) else self.processor.readings(one) for one in completed]
-        passages = [passage_of(one, span) for one, some in zip(completed, spans, strict=True) for span in some]
-        outputs, answers = iter(self.outputs(passages, batch_size)), list[Answer | str]()
-        for given, post, some in zip(posts, completed, spans, strict=True):
-            found = [Answer(post, next(outputs), span) for span in some]
-            answers.append(self._noted(given, max(found, key=lambda one: one.logit)) if found else post)
-        return answers
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        """Save the model and its processor as an ordinary checkpoint."""
+        self.model.save_pretrained(save_directory, **kwargs)
+        self.processor.save_pretrained(save_directory)
 
-    def outputs(self, posts: list[Post], batch_size: int | None = None) -> list[Arrays]:
-        """Each completed post's row of the model's outputs."""
-        order = sorted(range(len(posts)), key=lambda row: len(f"{posts[row].text}{posts[row].writing}"))
-        found: dict[int, Arrays] = {}
-        for rows in chunks(order, batch_size or self.defaults.get("batch_size", 1)):
-            found |= dict(zip(rows, by_row(self.run([posts[row] for row in rows])), strict=True))
-        return [found[row] for row in range(len(posts))]
+    def predict_posts(self, posts: Iterable[Post], **options: Any) -> list[Prediction]:
+        """Score validated posts. Images are decoded as the posts arrive, so `posts` may wait for downloads."""
+        options = self.defaults | options
+        preprocessed = self._preprocess(posts, options)
+        predictions = {}
+        own, foreign = {}, {}
+        for index, post in enumerate(preprocessed):
+            note = None if post.error else post.why_no_verdict() or self._language_note(post)
+            if note is OTHER_LANGUAGE and self.load_multilingual:
+                foreign[index] = post
+                continue
+            post.notes += [note] if note else []
+            # A model of several languages also reads others, though less well.
+            is_readable = note is OTHER_LANGUAGE and len(self.engine.preprocessor.languages) > 1
+            if post.error or (note and not is_readable):
+                predictions[index] = Prediction(post, self.name)
+            else:
+                own[index] = post
+        predictions.update(zip(own, self._score(list(own.values()), options), strict=True))
+        if foreign:
+            predictions.update(zip(foreign, self.multilingual.predict_posts(foreign.values(), **options), strict=True))
+        return [predictions[index] for index in range(len(preprocessed))]
 
-    def prepare_for_pictures(self) -> None:
-        """Fetch and build what only pictures need. The first picture does that, so a server calls it beforehand."""
+    def to_answer(self, prediction: Prediction, top_k: int | None = None) -> Answer | list[Answer]:
+        """Convert a prediction to what a program gets."""
+        post, probability = prediction.post, prediction.probability
+        if post.error:
+            return {"error": str(post.error)}
+        common: Answer = {"attributes": post.attributes}
+        if self.config.reads_writing:
+            common["writing"] = post.writing
+        common |= {"probability": probability, "notes": [note.text for note in post.notes]}
+        common |= {"note_codes": [str(note.code) for note in post.notes], "model": prediction.model}
+        scores: dict[Any, Any] = {None: None}
+        if probability is not None:
+            scores = dict(zip(LABELS, (1 - probability, probability), strict=True))
+        labels = sorted(scores, key=lambda label: label != prediction.label)
+        answers = [{"label": label, "score": scores[label], **common} for label in labels]
+        return answers[:top_k] if top_k else answers[0]
 
-    def see(self, post: Post) -> Post:
-        """All that is done once for each picture."""
-        return self.processor.complete(post)
+    @property
+    def engine(self) -> Engine:
+        """The engine that scores. Once the user has changed `model` or `processor`, that is torch."""
+        loaded = vars(self).get("torch_engine")
+        return loaded if loaded and loaded is not self._engine and loaded.is_modified() else self._engine
 
-    def reply(self, answer: Answer, options: Mapping[str, Any]) -> Any:
-        """What a program gets for a post, by the options `threshold` and `top_k`."""
-        post, probability, options = answer.post, answer.probability, {**self.defaults, **options}
-        writing = {"writing": post.writing} if self.config.reads_writing else {}
-        shared = {"attributes": post.attributes, **writing, "probability": probability, "notes": post.notes}
-        order = (1, 0) if probability >= options.get("threshold", 0.5) else (0, 1)
-        replies = [{"label": LABELS[n], "score": probability if n else 1 - probability, **shared} for n in order]
-        return replies[: options["top_k"]] if "top_k" in options else replies[0]
+    @cached_property
+    def torch_engine(self) -> Any:
+        if not self._engine.load_torch_engine:
+            raise CheckpointError("An ONNX export can only score. Load the checkpoint that it was made from.")
+        return self._engine.load_torch_engine()
 
-    def _given(self, inputs: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """One post, a list of them or another iterable. A post's parts are taken out of `options`."""
+    @cached_property
+    def model(self) -> "FilmSarcModel":
+        return self.torch_engine.model
+
+    @cached_property
+    def processor(self) -> "FilmSarcProcessor":
+        return self.torch_engine.preprocessor
+
+    @cached_property
+    def device(self) -> Any:
+        return self.model.device
+
+    @cached_property
+    def multilingual(self) -> "Detector":
+        return self.load_multilingual() if self.load_multilingual else self
+
+    @property
+    def config(self) -> ScoringConfig:
+        return self.engine.config
+
+    @property
+    def precision(self) -> str:
+        return self.engine.precision
+
+    def _answer(self, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
+        predictions = self.predict_posts(map(Post.from_input, inputs), **options)
+        for prediction in predictions:
+            if prediction.post.error and options.get("errors") != "return":
+                raise prediction.post.error
+        return [self.to_answer(prediction, options.get("top_k")) for prediction in predictions]
+
+    def _preprocess(self, posts: Iterable[Post], options: dict[str, Any]) -> list[Post]:
+        """Normalize each post and load its images. An image that several posts share is read once."""
+        engine = self.engine
+        posts, arriving = tee(map(engine.preprocessor.normalize, posts))
+        keys: dict[Hashable, None] = {}
+
+        def with_new_images() -> Iterator[Post]:
+            for post in arriving:
+                if post.images and not post.error and _image_key(post) not in keys:
+                    keys[_image_key(post)] = None
+                    yield replace(post, notes=[])
+
+        threads = options.get("num_workers") or engine.threads
+        results = list(map_in_threads(engine.load_images, with_new_images(), threads))
+        loaded = dict(zip(keys, results, strict=True))
+        preprocessed = []
+        for post in posts:
+            result = loaded.get(_image_key(post)) or engine.load_images(replace(post, image=None, notes=[]))
+            post = replace(post, image=result.image, attributes=result.attributes, writing=result.writing)
+            post.notes = post.notes + result.notes
+            post.error = post.error or result.error or self._validate(post)
+            preprocessed.append(post)
+        return preprocessed
+
+    def _validate(self, post: Post) -> InputError | None:
+        if self.config.needs_attributes and not post.attributes:
+            return InputError(NEEDS_ATTRIBUTES)
+        try:
+            self.engine.preprocessor.column_arrays([post.columns])
+        except ValueError as error:  # as remote code, the processor has an `InputError` class of its own
+            return InputError(str(error))
+        return None
+
+    def _language_note(self, post: Post) -> Note | None:
+        languages, writing = self.engine.preprocessor.languages, post.writing or ""
+        is_mostly_image = len(writing) > len(post.text)
+        return (
+            OTHER_LANGUAGE
+            if is_foreign(f"{post.text} {writing}" if is_mostly_image else post.text, languages)
+            else None
+        )
+
+    def _score(self, posts: list[Post], options: dict[str, Any]) -> list[Prediction]:
+        engine = self.engine
+        preprocessor = engine.preprocessor
+        if "max_length" in options:
+            posts = [_truncate(post, preprocessor, options["max_length"]) for post in posts]
+        passages = [preprocessor.split_passages(post) for post in posts]
+        inputs = [passage.select(post) for post, spans in zip(posts, passages, strict=True) for passage in spans]
+        outputs = iter(engine.run(inputs, options.get("batch_size")))
+        threshold = options.get("threshold", engine.config.threshold)
+        predictions = []
+        for post, spans in zip(posts, passages, strict=True):
+            scored = [(next(outputs), passage) for passage in spans]
+            best_outputs, best_passage = max(scored, key=lambda pair: pair[0]["logits"][1])
+            if post.image is not None and not post.attributes:
+                post.attributes = [engine.config.tagger_words[index] for index in best_outputs.get("tags", ())]
+            post.notes += preprocessor.truncation_notes(post, spans)
+            truncation = next((note for note in post.notes if note.code == Code.TRUNCATED), None)
+            if truncation and options.get("truncation") is False:
+                post.error = LimitError(f"The post is too long, and `truncation` is False. {truncation.text}")
+            predictions.append(Prediction(post, self.name, threshold, best_outputs, best_passage))
+        return predictions
+
+    def _gather_inputs(self, inputs: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Return one post, a list of posts or another iterable. Fields of a post are moved out of `options`."""
         if args:
-            raise InputError('Name what follows the text, as in detect("Lovely weather", image="storm.jpg").')
-        if parts := {key: options.pop(key) for key in (*FIELDS, *self.processor.extra_columns) if key in options}:
-            if not (inputs is None or (isinstance(inputs, str) and "text" not in parts)):
-                raise InputError(f"`{'`, `'.join(parts)}` can go only with one text. Give several posts as dicts.")
-            return {"text": inputs, **parts}
+            raise ArgumentError('Name what follows the text, as in detect("Lovely weather", image="storm.jpg").')
+        names = (*FIELDS, "text_pair", *self.engine.preprocessor.extra_columns)
+        if fields := {name: options.pop(name) for name in names if name in options}:
+            if hasattr(inputs, "keys") or (inputs is not None and "text" in fields):
+                raise ArgumentError(f"`{min(fields)}` can only accompany a text, or a list of texts.")
+            inputs = fields if inputs is None else {"text": inputs, **fields}
         if hasattr(inputs, "iterrows"):  # a DataFrame
             return [row for _, row in inputs.iterrows()]
-        is_column = isinstance(inputs, tuple) or hasattr(inputs, "tolist")  # a Series or an array
-        return list(inputs) if is_column and not _is_one_post(inputs) else {} if inputs is None else inputs
+        if isinstance(inputs, Mapping) and _is_sequence(inputs.get("text", inputs.get("writing", inputs.get("image")))):
+            return _split_columns(inputs)
+        if inputs is None:
+            return {}
+        return list(inputs) if _is_sequence(inputs) and not _is_one_post(inputs) else inputs
 
-    def _check_looking_inside(self, method: str, unused: Mapping[str, Any]) -> None:
+    def _check_introspection(self, method: str, unused: Mapping[str, Any]) -> None:
         if unused:
-            raise InputError(f"`{method}` does not take `{min(unused)}`.")
-        if not self.fusion_width:
-            raise InputError(
-                f"This export is from an earlier release, and cannot {method}. Export its checkpoint again."
-            )
-
-    def _replies(self, given: list[Any], options: dict[str, Any]) -> list[Any]:
-        answers = self.answers(checked_posts(given), options.get("batch_size"), options.get("num_workers", 0))
-        if options.get("errors") == "return":
-            return [{"error": one} if isinstance(one, str) else self.reply(one, options) for one in answers]
-        return [self.reply(raised(one), options) for one in answers]
-
-    def _seen(self, posts: Iterable[Post], threads: int) -> dict[Hashable, Post | str]:
-        """A picture that several posts have is read once."""
-        pictures: dict[Hashable, Post] = {}
-
-        def unseen() -> Iterator[Post]:
-            for post in posts:
-                if not post.problem and _picture_of(post) not in pictures:
-                    if post.image is not None and (post.writing is None or not post.attributes):
-                        self.prepare_for_pictures()
-                    yield pictures.setdefault(_picture_of(post), post)
-
-        def see(post: Post) -> Post | str:
-            try:
-                return self.see(replace(post, notes=[]))
-            except ValueError as error:  # the processor may be a checkpoint's own, with an InputError of its own
-                return str(error)
-
-        found = list(in_parallel(see, unseen(), threads))
-        return dict(zip(pictures, found, strict=True))
-
-    def _completed(self, post: Post, seen: Mapping[Hashable, Post | str]) -> Post | str:
-        if isinstance(found := post.problem or seen[_picture_of(post)], str):
-            return found
-        if self.config.needs_attributes and not post.attributes:
-            return NEEDS_ATTRIBUTES
-        try:
-            self.processor.column_arrays([post.columns])
-        except ValueError as error:
-            return str(error)
-        notes = post.notes + found.notes
-        return replace(post, image=found.image, attributes=found.attributes, writing=found.writing, notes=notes)
-
-    def _noted(self, given: Post, answer: Answer) -> Answer:
-        tags = answer.outputs.get("tags", ()) if answer.post.image is not None else ()
-        attributes = list(answer.post.attributes) or [self.config.tagger_words[index] for index in tags]
-        notes = self.processor.notes(given, answer.post)
-        return answer._replace(post=replace(answer.post, attributes=attributes, notes=notes))
+            raise ArgumentError(f"`{method}` does not take `{min(unused)}`.")
+        if not self.engine.fusion_size:
+            raise CheckpointError(f"This export gives only logits, so it cannot {method}. Export its checkpoint again.")
 
 
-def _picture_of(post: Post) -> Hashable:
-    source = post.image if isinstance(post.image, str | bytes) else id(post.image)
-    return source, tuple(post.attributes), post.writing
-
-
-def checked_posts(given: Iterable[Any]) -> list[Post]:
-    """What is no post becomes one with a `problem`."""
-
-    def checked(one: Any) -> Post:
-        try:
-            return Post.of(one)
-        except InputError as error:
-            return Post(problem=str(error))
-
-    return [checked(one) for one in given]
-
-
-def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a call, less those that are left to their defaults."""
-    counts = ("top_k", "batch_size", "num_workers")
-    if unknown := given.keys() - {*counts, "threshold", "errors"}:
-        raise InputError(
-            f"The detector does not take `{min(unknown)}`. It takes {', '.join(FIELDS)}, threshold, top_k, "
-            "errors and batch_size."
-        )
-    options = {name: value for name, value in given.items() if value is not None or name not in counts}
-    options |= {"top_k": len(LABELS)} if given.get("top_k", 1) is None else {}
-    for name in options.keys() & counts:
-        if not isinstance(options[name], int | np.integer) or options[name] < (name != "num_workers"):
-            raise InputError(f"`{name}` must be None or a whole number from 1, not {options[name]!r}.")
-    if not (isinstance(threshold := options.get("threshold", 0.5), int | float) and 0 <= threshold <= 1):
-        raise InputError(f"`threshold` must be a number from 0 to 1, not {threshold!r}.")
-    if options.get("errors", "raise") not in ("raise", "return"):
-        raise InputError(f'`errors` is "raise" or "return", not {options["errors"]!r}.')
+def validate_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the options of a call, and drop those that are None."""
+    minimums = {"top_k": 1, "batch_size": 1, "num_workers": 0, "max_length": 3}
+    choices = {
+        "errors": ("raise", "return"),
+        "truncation": (True, False, "longest_first"),
+        "padding": (True, "longest"),
+    }
+    if unknown := given.keys() - {*minimums, *choices, "threshold"}:
+        known = ", ".join([*FIELDS, "threshold", *minimums, *choices])
+        raise ArgumentError(f"The detector does not take `{min(unknown)}`. It takes {known}.")
+    options = {name: value for name, value in given.items() if value is not None}
+    if given.get("top_k", 1) is None:
+        options["top_k"] = len(LABELS)
+    for name, value in options.items():
+        if name in minimums and not (isinstance(value, Integral) and int(value) >= minimums[name]):
+            raise ArgumentError(f"`{name}` must be None or an integer from {minimums[name]}, not {value!r}.")
+        if name in choices and value not in choices[name]:
+            raise ArgumentError(f"`{name}` is {' or '.join(map(repr, choices[name]))}, not {value!r}.")
+        if name == "threshold" and not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise ArgumentError(f"`threshold` must be a number from 0 to 1, not {value!r}.")
     return options
 
 
-def raised(answer: Answer | str) -> Answer:
-    if isinstance(answer, str):
-        raise InputError(answer)
-    return answer
+def _truncate(post: Post, preprocessor: Preprocessor, max_length: int) -> Post:
+    def is_too_long(end: int) -> bool:
+        return len(preprocessor.tokenize_field("text", post.text[:end])) + 2 > max_length
+
+    if not is_too_long(len(post.text)):
+        return post
+    end = bisect_left(range(len(post.text)), True, key=is_too_long) - 1
+    note = Note(Code.TRUNCATED, f"Only the first {max_length} tokens of the text were read.")
+    return replace(post, text=post.text[:end], notes=[*post.notes, note])
 
 
-def by_row(outputs: Arrays) -> list[Arrays]:
-    return [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]
+def _image_key(post: Post) -> Hashable:
+    sources = tuple(image if isinstance(image, str | bytes) else id(image) for image in post.images)
+    return sources, tuple(post.attributes), post.writing, post.allow_missing_images and post.text
 
 
-def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    items = iter(items)
-    while chunk := list(islice(items, size)):
-        yield chunk
+def _split_columns(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    given = {name: values for name, values in columns.items() if values is not None}
+    if not all(map(_is_sequence, given.values())) or len(set(map(len, given.values()))) > 1:
+        raise ArgumentError("In a dict of lists, every value must be a list with one entry for each post.")
+    return [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+
+
+def _is_sequence(value: Any) -> bool:
+    """A list, a tuple, a Series or a flat array. An array of more dimensions is an image."""
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
 
 
 def _is_one_post(inputs: Any) -> bool:
-    if hasattr(inputs, "keys"):  # a dict, or a pandas Series, which is a row if it has a post's keys
-        return isinstance(inputs, Mapping) or any(key in FIELDS for key in inputs.keys())  # noqa: SIM118
+    if hasattr(inputs, "keys"):  # a Series is one post if it has a post's keys
+        return isinstance(inputs, Mapping) or not FIELDS.keys().isdisjoint(inputs.keys())
     return isinstance(inputs, str | bytes) or not (isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__"))

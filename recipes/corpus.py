@@ -12,13 +12,15 @@ from pathlib import Path
 from random import Random
 
 import corpus_sources as read
-from corpus_forms import HASHTAG, plain, renamed, varied
+import feeds
+from corpus_forms import HASHTAG, balance_forms, normalize, swap_names
 from corpus_sources import Files, Row
 
-from modeling_filmsarc.data.files import write_whole
 from modeling_filmsarc.errors import InputError
 from modeling_filmsarc.post import SPLITS
-from modeling_filmsarc.text import unmarked_in_any_language, words
+from modeling_filmsarc.sarcasm_tags import strip_all_tags
+from modeling_filmsarc.tables.files import write_bytes
+from modeling_filmsarc.text import split_words
 
 
 @dataclass(frozen=True)
@@ -28,30 +30,33 @@ class Source:
     held_out: int = 300  # the rows of a validation or test split that has to be made
     is_matched: bool = False  # sampled so that neither length nor words of praise tell the label
     is_designed: bool = False  # its forms, and the captions that its splits share, are meant and stay
-    is_joined: bool = False  # lends its posts to the table `joined`
-    share: float | None = None  # of sarcasm in its training rows, if not the source's own
+    is_joined: bool = False  # its posts are also used in the table `joined`
+    share: float | None = None  # the prevalence in its training rows, if not the source's own
+    is_graded: bool = False  # sampled by grade instead of `rows`, and left in the form in which it was posted
 
 
 SOURCES = {
-    "mmsd2": Source(partial(read.named, "mmsd2"), 15_000),
-    "tweeteval": Source(partial(read.named, "tweeteval"), 4_400),
-    "isarcasm": Source(partial(read.named, "isarcasm"), 5_400, is_joined=True),
-    "feed": Source(read.feed, 3_600, held_out=150, is_joined=True),
-    "ghosh": Source(read.ghosh, 3_600, is_matched=True),
-    "ptacek": Source(read.ptacek, 5_000, is_matched=True),
-    "sign": Source(read.sign, 700),
-    "flute": Source(read.flute, 500),
-    "iac": Source(read.iac, 800),
-    "multipico": Source(partial(read.lewidi, "MP", "en", (0, 1)), 2_400),
-    "csc": Source(partial(read.lewidi, "CSC", "en", (1, 6)), 2_400),
-    "sarc": Source(read.sarc, 4_800, held_out=1_500),
-    "figlang": Source(read.figlang, 2_600, held_out=600),
-    "posts": Source(partial(read.own, "written/posts.csv"), 3_200, held_out=100, is_joined=True),
-    "forms": Source(partial(read.own, "written/forms.csv"), 3_800, held_out=100, is_joined=True),
-    "replies": Source(partial(read.own, "written/replies.csv"), 2_600, held_out=100),
-    "contrasts": Source(partial(read.own, "contrasts.csv"), 1_600, is_designed=True),
+    "feeds": Source(feeds.graded, 0, held_out=100, is_graded=True),
+    "mmsd2": Source(partial(read.named, "mmsd2"), 4_000),
+    "tweeteval": Source(partial(read.named, "tweeteval"), 2_800),
+    "isarcasm": Source(partial(read.named, "isarcasm"), 3_600, is_joined=True),
+    "feed": Source(read.feed, 1_200, held_out=150, is_joined=True),
+    "ghosh": Source(read.ghosh, 400, is_matched=True),
+    "ptacek": Source(read.ptacek, 600, is_matched=True),
+    "sign": Source(read.sign, 100),
+    "flute": Source(read.flute, 100),
+    "iac": Source(read.iac, 300),
+    "multipico": Source(partial(read.lewidi, "MP", "en", (0, 1)), 1_000),
+    "csc": Source(partial(read.lewidi, "CSC", "en", (1, 6)), 800),
+    "sarc": Source(read.sarc, 1_200, held_out=1_500),
+    "figlang": Source(read.figlang, 600, held_out=600),
+    "posts": Source(partial(read.own, "written/posts.csv"), 700, held_out=100, is_joined=True),
+    "forms": Source(partial(read.own, "written/forms.csv"), 1_200, held_out=100, is_joined=True),
+    "replies": Source(partial(read.own, "written/replies.csv"), 600, held_out=100),
+    "mentions": Source(read.mentions, 500, held_out=10),
+    "contrasts": Source(partial(read.own, "contrasts.csv"), 600, is_designed=True),
 }
-JOINED = {"train": 1_600, "validation": 100, "test": 100}
+JOINED = {"train": 400, "validation": 100, "test": 100}
 SHARE = 1 / 3  # in every language, so that none is a sign of the label
 _REPLIES = {
     "ar": 1_700,
@@ -79,7 +84,8 @@ MULTILINGUAL = {
 }
 CORPORA = {"starter": SOURCES, "multilingual": MULTILINGUAL}
 PROBES = ("pairs.csv", "reply_pairs.csv", "sincere.csv")  # in benchmarks/
-COLUMNS = ("text", "context", "attributes", "writing", "label", "dissent", "split")
+COLUMNS = ("text", "context", "attributes", "writing", "label", "split")
+NEAR_COPY_LETTERS = 40  # texts that begin with as many equal letters count as copies
 MAX_WORDS = 80  # of a training post with its context
 
 # The model is measured on tweets to airlines, as a subject that it has not seen.
@@ -98,123 +104,140 @@ Tables = dict[str, list[Row]]
 
 
 def build(sources: Mapping[str, Source], files: Files, joined: Mapping[str, int]) -> Tables:
-    released = {name: [_unmarked(row) for row in source.read(files)] for name, source in sources.items()}
-    pools = {name: _usable(rows, sources[name]) for name, rows in _in_splits(released, sources).items()}
+    released = {name: [_without_tags(row) for row in source.read(files)] for name, source in sources.items()}
+    pools = {name: _keep_usable(rows, sources[name]) for name, rows in _assign_splits(released, sources).items()}
     tables = {}
     for name, source in sources.items():
-        training = _training([row for row in pools[name] if row.split == "train"], source, Random(name))
-        tables[name] = training if source.is_designed else _varied(training)
+        training = _sample_training_rows([row for row in pools[name] if row.split == "train"], source, Random(name))
+        tables[name] = training if source.is_designed or source.is_graded else _vary_forms(training)
         tables[name] += [row for row in pools[name] if row.split != "train"]
-    if lenders := [pools[name] for name, source in sources.items() if source.is_joined]:
-        rows = {split: _joined(lenders, split, count) for split, count in joined.items()}
-        tables["joined"] = _varied(rows["train"]) + rows["validation"] + rows["test"]
+    if pools_to_join := [pools[name] for name, source in sources.items() if source.is_joined]:
+        rows = {split: _join_posts(pools_to_join, split, count) for split, count in joined.items()}
+        tables["joined"] = _vary_forms(rows["train"]) + rows["validation"] + rows["test"]
     return tables
 
 
-def gist(text: str) -> str:
-    """What a text has in common with its copies in other sources and its reposts."""
-    text = plain(text).replace("@user", " ")
-    return "".join(words(HASHTAG.sub(" ", text)) or words(text))
+def unlabelled_pool(files: Files, tables: Tables) -> list[Row]:
+    """Return the feeds' ungraded posts, without near copies of each other, of a graded post or of a held-out one."""
+    held_out = [row for rows in tables.values() for row in rows if row.split != "train"]
+    taken = {dedupe_key(row.text)[:NEAR_COPY_LETTERS] for row in (*held_out, *feeds.graded(files))}
+    pool = []
+    for row in _keep_usable([_without_tags(row) for row in feeds.ungraded(files)], SOURCES["feeds"]):
+        beginning = dedupe_key(row.text)[:NEAR_COPY_LETTERS]
+        if beginning not in taken:
+            taken.add(beginning)
+            pool.append(row)
+    return pool
 
 
-def _unmarked(row: Row) -> Row:
-    return replace(row, text=unmarked_in_any_language(row.text))
+def dedupe_key(text: str) -> str:
+    """Return what a text has in common with its copies in other sources and its reposts."""
+    text = normalize(text).replace("@user", " ")
+    return "".join(split_words(HASHTAG.sub(" ", text)) or split_words(text))
 
 
-def _in_splits(released: Tables, sources: Mapping[str, Source]) -> Tables:
-    """Makes the missing splits. A text stays in one split of the whole corpus, and no probe is trained on."""
-    split_of = {gist(row["text"]): "probe" for name in PROBES for row in read.own_table(f"../benchmarks/{name}")}
+def _without_tags(row: Row) -> Row:
+    return replace(row, text=strip_all_tags(row.text))
+
+
+def _assign_splits(released: Tables, sources: Mapping[str, Source]) -> Tables:
+    """Make the missing splits. A text stays in one split of the whole corpus, and no probe is trained on."""
+    split_of = {dedupe_key(row["text"]): "probe" for name in PROBES for row in read.own_table(f"../benchmarks/{name}")}
     whole = {name: [row for row in rows if row.split != "train"] for name, rows in released.items()}
-    dealt = {name: _dealt(rows, sources[name], Random(name)) for name, rows in released.items()}
-    for tables in (whole, dealt):
+    made = {name: _make_missing_splits(rows, sources[name], Random(name)) for name, rows in released.items()}
+    for tables in (whole, made):
         for split in ("test", "validation"):
             held_out = [row for name in tables if not sources[name].is_designed for row in tables[name]]
-            split_of = {gist(row.text): split for row in held_out if row.split == split} | split_of
+            split_of = {dedupe_key(row.text): split for row in held_out if row.split == split} | split_of
     split_of.pop("", None)
     return {
-        name: whole[name] + [row for row in rows if split_of.get(gist(row.text), row.split) == row.split]
-        for name, rows in dealt.items()
+        name: whole[name] + [row for row in rows if split_of.get(dedupe_key(row.text), row.split) == row.split]
+        for name, rows in made.items()
     }
 
 
-def _dealt(rows: list[Row], source: Source, chance: Random) -> list[Row]:
-    """The released training rows, each once, with whole groups of them moved to the splits that the source lacks."""
+def _make_missing_splits(rows: list[Row], source: Source, rng: Random) -> list[Row]:
+    """Deduplicate the released training rows, and move whole groups of them to the splits that the source lacks."""
     copies = defaultdict(list)
     for row in rows:
         if row.split == "train":
-            copies[row if source.is_designed else (gist(row.text), row.context, row.attributes)].append(row)
+            copies[row if source.is_designed else (dedupe_key(row.text), row.context, row.attributes)].append(row)
     pool = [same[0] for same in copies.values() if len({row.label for row in same}) == 1]
-    groups = _groups(_matched(pool, chance) if source.is_matched else pool, chance)
-    dealt: list[Row] = []
+    groups = _shuffled_groups(_match_by_length(pool, rng) if source.is_matched else pool, rng)
+    made: list[Row] = []
     for split in (split for split in SPLITS if all(row.split != split for row in rows)):
-        end = len(dealt) + source.held_out
-        while groups and len(dealt) < end:
-            dealt += [replace(row, split=split) for row in groups.pop()]
-    return dealt + [row for group in groups for row in group]
+        end = len(made) + source.held_out
+        while groups and len(made) < end:
+            made += [replace(row, split=split) for row in groups.pop()]
+    return made + [row for group in groups for row in group]
 
 
-def _groups(rows: list[Row], chance: Random) -> list[list[Row]]:
+def _shuffled_groups(rows: list[Row], rng: Random) -> list[list[Row]]:
     groups = defaultdict(list)
     for number, row in enumerate(rows):
         groups[row.group or number].append(row)
-    return chance.sample(list(groups.values()), len(groups))
+    return rng.sample(list(groups.values()), len(groups))
 
 
-def _matched(rows: list[Row], chance: Random) -> list[Row]:
-    """As many sincere posts as sarcastic ones, among those of like length with words of praise and those without."""
+def _match_by_length(rows: list[Row], rng: Random) -> list[Row]:
+    """Keep as many sincere posts as sarcastic ones for each length, with words of praise and without."""
     strata: dict[tuple[int, bool], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
-    for row in chance.sample(rows, len(rows)):
+    for row in rng.sample(rows, len(rows)):
         strata[len(row.text.split()) // 4, bool(PRAISE.search(row.text))][row.label].append(row)
     return [row for both in strata.values() for pair in zip(*both, strict=False) for row in pair]
 
 
-def _usable(rows: list[Row], source: Source) -> list[Row]:
-    """Leaves out the training rows that are about flying, or long, or without a word to read."""
+def _keep_usable(rows: list[Row], source: Source) -> list[Row]:
+    """Leave out the training rows that are about flying, or long, or without a word to read."""
 
     def is_usable(row: Row) -> bool:
         if FLYING.search(" ".join([row.text, row.context, row.writing, *row.attributes])):
             return False
-        return source.is_designed or (bool(gist(row.text)) and len(f"{row.text} {row.context}".split()) <= MAX_WORDS)
+        return source.is_designed or (
+            bool(dedupe_key(row.text)) and len(f"{row.text} {row.context}".split()) <= MAX_WORDS
+        )
 
     return [row for row in rows if row.split != "train" or is_usable(row)]
 
 
-def _training(rows: list[Row], source: Source, chance: Random) -> list[Row]:
+def _sample_training_rows(rows: list[Row], source: Source, rng: Random) -> list[Row]:
+    if source.is_graded:
+        return feeds.sample_by_grade(rows, rng)
     if source.share is None:
-        return _sample(rows, source.rows, chance)
+        return _sample(rows, source.rows, rng)
     sincere, sarcastic = ([row for row in rows if row.label == label] for label in (0, 1))
     count = round(source.share * source.rows)
-    return _sample(sincere, source.rows - count, chance) + _sample(sarcastic, count, chance)
+    return _sample(sincere, source.rows - count, rng) + _sample(sarcastic, count, rng)
 
 
-def _sample(rows: list[Row], count: int, chance: Random) -> list[Row]:
+def _sample(rows: list[Row], count: int, rng: Random) -> list[Row]:
     """No row comes twice before all have come once."""
-    return list(islice(cycle(row for group in _groups(rows, chance) for row in group), count))
+    return list(islice(cycle(row for group in _shuffled_groups(rows, rng) for row in group), count))
 
 
-def _varied(rows: list[Row]) -> list[Row]:
+def _vary_forms(rows: list[Row]) -> list[Row]:
     """Each repeat of a row gets its own form. A reply gets the same one after each of its contexts."""
     repeats: Counter[Row] = Counter()
     seeds, changed = [], []
     for row in rows:
         repeats[row] += 1
         seeds.append(f"{repeats[row]} {row.text}")
-        text, context = renamed([plain(row.text), plain(row.context)], Random(f"names {seeds[-1]}"))
+        text, context = swap_names([normalize(row.text), normalize(row.context)], Random(f"names {seeds[-1]}"))
         changed.append(replace(row, text=text, context=context))
-    texts = varied([row.text for row in changed], [row.label for row in changed], seeds)
+    texts = balance_forms([row.text for row in changed], [row.label for row in changed], seeds)
     return [replace(row, text=text) for row, text in zip(changed, texts, strict=True)]
 
 
-def _joined(lenders: list[list[Row]], split: str, count: int) -> list[Row]:
-    """Posts made of two to four short ones from one source. In every second post, one of them is sarcastic."""
-    chance, rows = Random(split), []
-    short = [[row for row in pool if row.split == split and 4 <= len(row.text.split()) <= 25] for pool in lenders]
+def _join_posts(pools_to_join: list[list[Row]], split: str, count: int) -> list[Row]:
+    """Make posts of two to four short ones from one source. In every second post, one of them is sarcastic."""
+    rng, rows = Random(split), []
+    short = [[row for row in pool if row.split == split and 4 <= len(row.text.split()) <= 25] for pool in pools_to_join]
     for number in range(count):
         pool, label = short[number // 2 % len(short)], number % 2
-        parts = chance.sample([row for row in pool if not row.label], chance.choice((2, 2, 2, 3, 3, 4)))
+        parts = rng.sample([row for row in pool if not row.label], rng.choice((2, 2, 2, 3, 3, 4)))
         if label:
-            parts[chance.randrange(len(parts))] = chance.choice([row for row in pool if row.label])
-        sentences = [re.sub(r"^(?:@user[\s,:]*)+", "", plain(row.text)) for row in parts]
+            parts[rng.randrange(len(parts))] = rng.choice([row for row in pool if row.label])
+        sentences = [re.sub(r"^(?:@user[\s,:]*)+", "", normalize(row.text)) for row in parts]
         rows.append(Row(" ".join(re.sub(r"(?<=\w)$", ".", sentence) for sentence in sentences), label, split))
     return rows
 
@@ -224,8 +247,10 @@ def write(path: Path, rows: list[Row]) -> None:
     lines = []
     for number, row in enumerate(Random(path.stem).sample(rows, len(rows)), 1):
         cells = {name: getattr(row, name) for name in COLUMNS}
+        if row.split == "train" and row.soft_label is not None:
+            cells["label"] = row.soft_label
         lines.append(json.dumps({"id": f"{path.stem}-{number}", **cells}) + "\n")
-    write_whole(path, "".join(lines).encode())
+    write_bytes(path, "".join(lines).encode())
 
 
 def main() -> None:
@@ -242,6 +267,8 @@ def main() -> None:
             sizes = Counter(row.split for row in rows)
             share = sum(row.label for row in rows if row.split == "train") / sizes["train"]
             print(f"{name:<13}" + "".join(f"{sizes[split]:>11,}" for split in SPLITS) + f"{share:>20.0%}")
+        if flags.model == "starter":
+            write(flags.output_dir / "ungraded.jsonl", unlabelled_pool(Files(flags.data_dir), tables))
     except InputError as error:
         raise SystemExit(str(error)) from None
 

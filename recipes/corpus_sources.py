@@ -1,4 +1,4 @@
-"""A reader for each source of the corpus. It gives the rows as they were released, but for what tells how."""
+"""A reader for each source of the corpus. It removes only the traces of how the source was collected."""
 
 import csv
 import hashlib
@@ -13,10 +13,10 @@ from random import Random
 from statistics import mean
 from urllib.parse import quote
 
-from corpus_forms import GROUPS, LINK, NAMES, natural
+from corpus_forms import GROUPS, LINK, NAMES, detokenize
 
 from modeling_filmsarc import load_posts
-from modeling_filmsarc.data.downloads import Released, find_files
+from modeling_filmsarc.data.registry import PinnedFile, find_files
 from modeling_filmsarc.errors import InputError
 from modeling_filmsarc.post import SPLITS
 
@@ -39,7 +39,7 @@ class Row:
     context: str = ""
     attributes: tuple[str, ...] = ()
     writing: str = ""
-    dissent: float = 0  # the share of its votes that are against its label
+    soft_label: float | None = None  # replaces the label in training
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,12 @@ class Files:
 
     def content(self, name: str) -> bytes:
         pin = next(row for row in own_table("sources.csv") if row["file"] == name)
-        released = Released(quote(f"{pin['repository']}/{pin['commit']}/{pin['path']}"), pin["sha256"])
-        path = find_files(self.data_dir, "corpus", {name: released}) / name
+        return self.pinned("corpus", pin)
+
+    def pinned(self, folder: str, pin: dict[str, str]) -> bytes:
+        name = pin["file"]
+        released = PinnedFile(quote(f"{pin['repository']}/{pin['commit']}/{pin['path']}"), pin["sha256"])
+        path = find_files(self.data_dir, folder, {name: released}) / name
         if hashlib.sha256(content := path.read_bytes()).hexdigest() != released.sha256:
             raise InputError(f"{path} is not the released file: its SHA-256 differs.")
         return content
@@ -76,7 +80,7 @@ def text_hash(text: str) -> str:
 def named(name: str, files: Files) -> Iterator[Row]:
     for split, posts in load_posts(name, data_dir=files.data_dir, photos=False, writing=True).items():
         for post in posts.remove_columns("image").to_list():
-            text = natural(post["text"]) if name == "mmsd2" else post["text"]
+            text = detokenize(post["text"]) if name == "mmsd2" else post["text"]
             writing = " ".join(word for word in (post.get("writing") or "").split() if "sarcas" not in word)
             yield Row(text, post["label"], str(split), attributes=tuple(post["attributes"]), writing=writing)
 
@@ -90,6 +94,12 @@ def own(name: str, files: Files) -> Iterator[Row]:
         attributes = tuple(filter(None, row.get("attributes", "").split(", ")))
         split = row.get("split", "train")
         yield Row(row["text"], int(row["label"]), split, group, context, attributes, row.get("writing", ""))
+
+
+def mentions(files: Files) -> Iterator[Row]:
+    """Read the posts that only talk about sarcasm, and plain compliments. Each stands alone."""
+    for row in own_table("written/mentions.csv"):
+        yield Row(row["text"], int(row["label"]))
 
 
 def feed(files: Files) -> Iterator[Row]:
@@ -113,9 +123,9 @@ def ptacek(files: Files) -> Iterator[Row]:
         for line in files.lines(f"ptacek/{name}.tweets.tsv"):
             if (text := line.partition("\t")[2]) != "Not Available" and not LINK.search(text):
                 yield from _tagged(text, label)
-    read, chance = {row["hash"] for row in own_table("labels.csv")}, Random(0)
+    read, rng = {row["hash"] for row in own_table("labels.csv")}, Random(0)
     for text, share in _unlabelled(files):
-        if chance.random() < share and text_hash(text) not in read:
+        if rng.random() < share and text_hash(text) not in read:
             yield from _tagged(_restored(text), 0)
 
 
@@ -128,7 +138,7 @@ def sign(files: Files) -> Iterator[Row]:
             if rewording and rewording != tweet:
                 reworded.setdefault(tweet, rewording)
         for tweet, rewording in reworded.items():
-            yield from (Row(natural(tweet), 1, split, tweet), Row(natural(rewording), 0, split, tweet))
+            yield from (Row(detokenize(tweet), 1, split, tweet), Row(detokenize(rewording), 0, split, tweet))
 
 
 def flute(files: Files) -> Iterator[Row]:
@@ -151,7 +161,7 @@ def iac(files: Files) -> Iterator[Row]:
 def lewidi(name: str, language: str, votes: tuple[int, int], files: Files, soft: bool = False) -> Iterator[Row]:
     """A reply is sarcastic if its mean vote is above the middle of the scale, whose two ends are `votes`.
 
-    With `soft`, each reply has its dissent, and those near a tie are kept for training too.
+    With `soft`, each reply has its share of votes as a soft label, and those near a tie are kept for training too.
     """
     training = zipfile.ZipFile(io.BytesIO(files.content("lewidi/data_practice_phase.zip")))
     contents = {
@@ -164,7 +174,9 @@ def lewidi(name: str, language: str, votes: tuple[int, int], files: Files, soft:
             context, text = row["text"].values()
             lead = (mean(map(int, row["annotations"].values())) - mean(votes)) / (votes[1] - votes[0])
             if row["lang"] == language and (soft or split != "train" or round(abs(lead), 6) >= DOUBT):
-                yield Row(text, int(lead > 0), split, context=context, dissent=round(0.5 - abs(lead), 3) if soft else 0)
+                yield Row(
+                    text, int(lead > 0), split, context=context, soft_label=round(0.5 + lead, 3) if soft else None
+                )
 
 
 def sarc(files: Files) -> Iterator[Row]:
@@ -222,12 +234,12 @@ def _unlabelled(files: Files) -> Iterator[tuple[str, float]]:
 
 
 def _restored(text: str) -> str:
-    """Undoes the escapes and quotes of TweetEval's files, and fills GoEmotions' placeholders."""
-    chance = Random(text)
+    """Undo the escapes and quotes of TweetEval's files, and fill GoEmotions' placeholders."""
+    rng = Random(text)
     text = re.sub(r"\\u([0-9a-f]{4})", lambda found: chr(int(found[1], 16)), text).replace("\\n", " ")
     text = re.sub(r'\\?""', '"', text.strip().removeprefix('"').removesuffix('"'))
     choices: dict[str, Sequence[str]] = {"NAME": NAMES, "RELIGION": GROUPS}
-    return re.sub(r"\[(NAME|RELIGION)\]", lambda found: chance.choice(choices[found[1]]), text)
+    return re.sub(r"\[(NAME|RELIGION)\]", lambda found: rng.choice(choices[found[1]]), text)
 
 
 def _tagged(text: str, label: int) -> Iterator[Row]:

@@ -9,31 +9,32 @@ from typing import Any
 
 import torch
 from sklearn.linear_model import LogisticRegression
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerCallback, TrainerControl, TrainerState
 
-FREEDOM = 1e-3  # scikit-learn's C, on standardised features
+INVERSE_PENALTY = 1e-3  # scikit-learn's C, on standardized features
 
 
 class StartFromProbe(TrainerCallback):
-    """For a model without FiLM, whose first view is the text's. The other views start with no say."""
+    """For a model without FiLM, whose first view is the text's. The other views start with zero weights."""
 
     def __init__(self, batches: int) -> None:
         self.batches = batches
 
     @torch.no_grad()
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **on: Any) -> None:
+    def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if state.global_step:
             return
-        model, loader, seen = on["model"], on["train_dataloader"], []
+        model, loader = kwargs["model"], kwargs["train_dataloader"]
         width = model.view_sizes["cls"]
         loader.set_epoch(1)  # so that the first steps do not meet the same posts
+        batches = []
         for batch in islice(loader, self.batches):
-            batch.pop("dissents", None)  # the probe learns the labels
             biases = batch.pop("biases", torch.zeros(len(batch["labels"])))
-            seen.append((model(**batch, output_hidden_states=True).fusion[:, :width], batch["labels"], biases))
-        vectors, labels, biases = map(torch.cat, zip(*seen, strict=True))
-        centre, spread = vectors.mean(dim=0), vectors.std(dim=0)
-        fitted = LogisticRegression(C=FREEDOM).fit(((vectors - centre) / spread).numpy(), labels.numpy())
-        weight = torch.tensor(fitted.coef_[0]).float() / spread
+            fusion = model(**batch, output_hidden_states=True).fusion
+            batches.append((fusion[:, :width], batch["labels"] > 0.5, biases))
+        vectors, labels, biases = map(torch.cat, zip(*batches, strict=True))
+        mean, std = vectors.mean(dim=0), vectors.std(dim=0)
+        probe = LogisticRegression(C=INVERSE_PENALTY).fit(((vectors - mean) / std).numpy(), labels.numpy())
+        weight = torch.tensor(probe.coef_[0]).float() / std
         model.classifier.weight.zero_()[0, :width] = weight
-        model.classifier.bias[0] = fitted.intercept_.item() - weight @ centre - biases.mean()
+        model.classifier.bias[0] = probe.intercept_.item() - weight @ mean - biases.mean()

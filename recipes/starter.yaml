@@ -1,6 +1,7 @@
 # What the legs of the starter's training share. recipes/README.md has the commands, with each leg's length.
-preset: starter
+model_name_or_path: starter
 dataset:
+  - runs/corpus/feeds.jsonl
   - runs/corpus/mmsd2.jsonl
   - runs/corpus/tweeteval.jsonl
   - runs/corpus/isarcasm.jsonl
@@ -17,19 +18,15 @@ dataset:
   - runs/corpus/posts.jsonl
   - runs/corpus/forms.jsonl
   - runs/corpus/replies.jsonl
+  - runs/corpus/mentions.jsonl
   - runs/corpus/contrasts.jsonl
   - runs/corpus/joined.jsonl
 dataset_bias: true
-text_model: FacebookAI/roberta-large@722cf37b1afa9454edce342e7895e588b6ff1d59
-text_layers: 20
-vision_model: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
-passage_tokens: 96
 as_writing: 0.08
-picture_dropout: 0.15
 context_dropout: 0.15
 add_marks: 0.01
 lora_rank: 16
-lora_layers: 16
+lora_layers: 12
 learning_rate: 3.0e-4
 head_learning_rate: 2.0e-4
 per_device_train_batch_size: 16
@@ -37,7 +34,7 @@ lr_scheduler_type: warmup_stable_decay
 eval_strategy: "no"
 save_strategy: steps
 load_best_model_at_end: false
-# recipes/calibrate.py does this afterwards, in the eight bits in which the model is run.
+# recipes/calibrate.py does this afterwards, in the int8 in which the model is run.
 calibrate: false
 max_eval_samples: 30
 test: false

@@ -1,55 +1,65 @@
-"""`filmsarc compare`"""
-
 import json
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from ..data.columns import DataOptions
-from ..data.posts import check_options
-from ..data.writers import check_output
-from ..evaluation.comparison import METRICS, compare, score_both
-from ..evaluation.leaks import labels_of
-from ..evaluation.selection import Selection
-from ..inference.checkpoints import Checkpoint
-from .flags import Parser, check_not_read, options_from, scorer_from
+import numpy as np
 
-SHOWN = 10
+from ..data.loading import check_options
+from ..data.registry import DataOptions
+from ..evaluation.compare import COMPARED_METRICS, DISAGREEMENT_SCHEMA, compare, list_disagreements, predict_pairs
+from ..evaluation.selection import SelectionOptions, probabilities_and_labels
+from ..inference.checkpoint import Checkpoint
+from ..tables.writers import check_output, write_records
+from .flags import CHECKPOINT_HELP, Parser, check_not_input, expand_wildcards, make_job, to_options
+
+SHOWN_DISAGREEMENTS = 10
+
+
+def make_parser() -> Parser:
+    parser = Parser("compare", SelectionOptions, DataOptions)
+    for name in "ab":
+        parser.add_argument(name, metavar=name.upper(), help=CHECKPOINT_HELP)
+    parser.add_datasets()
+    parser.add_hardware()
+    parser.add_threshold()
+    parser.add_argument("--metric", choices=COMPARED_METRICS, default="auc", help="The metric that decides.")
+    parser.add_output("Write the posts on which the two disagree into this table.")
+    parser.add_json()
+    return parser
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("compare", "Test whether one checkpoint is better than another on the same posts.", DataOptions)
-    for name in "ab":
-        parser.add_argument(name, metavar=name.upper(), help="A folder, a Hub id, or starter.")
-    parser.add_datasets()
-    parser.add_selection()
-    parser.add_scoring()
-    parser.add_threshold()
-    parser.add_argument("--metric", choices=METRICS, default="auc", help="The one that decides. By default, auc.")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="Write the posts on which they disagree.")
-    parser.add_argument("--json", action="store_true", help="Print only JSON.")
-    flags = parser.parse(argv)
-    check_output(flags.output, [])
-    check_not_read(flags.output, *flags.dataset)
-    check_options(flags.dataset, options := options_from(flags, DataOptions))
-    checkpoints, chosen = [Checkpoint(flags.a), Checkpoint(flags.b)], options_from(flags, Selection)
-    paired = score_both(checkpoints, flags.dataset, options, chosen, partial(scorer_from, flags), flags.threshold)
-    metrics = compare(paired.scores, paired.thresholds, labels_of(paired.posts))
-    found = {"a": flags.a, "b": flags.b, "split": paired.split, "rows": len(paired.posts), "metric": flags.metric}
-    found |= {"better": metrics[flags.metric]["better"], "metrics": metrics, "disagreements": paired.disagreements}
+    flags = make_parser().parse_intermixed_args(argv)
+    datasets, options = expand_wildcards(flags.dataset), to_options(flags, DataOptions)
+    check_not_input(flags.output, *datasets)
+    check_output(flags.output, flags.overwrite)
+    check_options(datasets, options)
+    jobs = [make_job(flags, Checkpoint(name)) for name in (flags.a, flags.b)]
+    pairs, split = predict_pairs(jobs, datasets, options, to_options(flags, SelectionOptions))
+    (scores_a, labels), (scores_b, _) = map(probabilities_and_labels, zip(*pairs, strict=True))
+    metrics = compare(np.stack([scores_a, scores_b]), [prediction.threshold for prediction in pairs[0]], labels)
+
+    results = {"a": flags.a, "b": flags.b, "split": split, "rows": len(pairs), "metric": flags.metric}
+    results |= {
+        "better": metrics[flags.metric]["better"],
+        "metrics": metrics,
+        "disagreements": list_disagreements(pairs),
+    }
     if flags.output:
-        paired.write_disagreements(flags.output)
-    print(json.dumps(found, indent=2) if flags.json else _in_words(found))
+        write_records(flags.output, results["disagreements"], DISAGREEMENT_SCHEMA, flags.overwrite)
+    print(json.dumps(results, indent=2) if flags.json else _format_results(results))
     return 0
 
 
-def _in_words(found: dict[str, Any]) -> str:
-    verdict = f"{found[found['better']]} is better" if found["better"] else "No difference beyond chance"
-    lines = [f"{verdict}, by {found['metric']} on {found['rows']:,} posts. A is {found['a']}, and B is {found['b']}."]
-    row = "  {name:<10}A {a:.4f}  B {b:.4f}  B less A {difference:+.4f} ({interval[0]:+.4f} to {interval[1]:+.4f})"
-    lines += [f"{row.format(name=name, **one)}  p {one['p_value']:.3f}" for name, one in found["metrics"].items()]
-    posts = found["disagreements"]
-    right = sum(post["right"] == "a" for post in posts)
-    lines.append(f"They disagree on {len(posts):,} posts. A is right on {right:,}, and B on {len(posts) - right:,}.")
+def _format_results(results: dict[str, Any]) -> str:
+    verdict = f"{results[results['better']]} is better" if results["better"] else "No difference beyond chance"
+    lines = ["{}, by {metric} on {rows:,} posts. A is {a}, and B is {b}.".format(verdict, **results)]
+    row = "  {:<10}A {a:.4f}  B {b:.4f}  B - A {difference:+.4f}"
+    row += " ({interval[0]:+.4f} to {interval[1]:+.4f})  p {p_value:.3f}"
+    lines += [row.format(name, **values) for name, values in results["metrics"].items()]
+    posts = results["disagreements"]
+    a_is_right = sum(post["right"] == "a" for post in posts)
+    lines.append(
+        f"They disagree on {len(posts):,} posts. A is right on {a_is_right:,}, and B on {len(posts) - a_is_right:,}."
+    )
     row = "  A {probability_a:.2f}  B {probability_b:.2f}  {source}, labelled {label}: {text!r:.90}"
-    return "\n".join(lines + [row.format(**post) for post in posts[:SHOWN]])
+    return "\n".join(lines + [row.format(**post) for post in posts[:SHOWN_DISAGREEMENTS]])

@@ -1,37 +1,35 @@
-"""`filmsarc explain`"""
-
 import json
 
-from ..data.columns import check_one_post
-from ..evaluation.explain import explain
-from ..inference.checkpoints import Checkpoint
-from ..inference.scorer import usual_precision
-from .flags import Parser, post_from
+from ..evaluation.plots import explain
+from ..inference.checkpoint import Checkpoint
+from .flags import Parser, given_post
+
+
+def make_parser() -> Parser:
+    parser = Parser("explain")
+    parser.add_checkpoint()
+    parser.add_post()
+    parser.add_output("A .png, .svg or .pdf file. By default explanation.png, and with --json none.")
+    parser.add_json()
+    parser.add_hardware(batches=False)
+    return parser
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("explain", "Draw why a model judges one post as it does.")
-    parser.add_checkpoint()
-    parser.add_post()
-    parser.add_argument("--output", help="A .png, .svg or .pdf file. Without --json, explanation.png by default.")
-    parser.add_argument("--json", action="store_true", help="Print the numbers as JSON.")
-    parser.add_arithmetic()
-    flags = parser.parse(argv)
-    checkpoint, post = Checkpoint(flags.checkpoint), post_from(flags)
-    check_one_post(post, checkpoint.scoring)
+    flags = make_parser().parse_intermixed_args(argv)
+    if not given_post(flags).keys() & {"text", "image", "writing"}:
+        make_parser().error("give a post with --text or --image")
     output = flags.output or (None if flags.json else "explanation.png")
-    detector = checkpoint.detector(flags.device, flags.arithmetic or usual_precision(checkpoint, flags.device))
-    found = explain(detector, **post, output=output)
+    detector = Checkpoint(flags.checkpoint).load_detector(flags.device, flags.dtype)
+    explanation = explain(detector, **given_post(flags), output=output, overwrite=flags.overwrite)
     if flags.json:
-        print(json.dumps(found, indent=2))
-    else:
-        shares = "  ".join(f"{name} {share:+.2f}" for name, share in found["shares"].items())
-        print(f"{found['label']}, with a probability of sarcasm of {found['probability']:.4f}")
-        if alone := found["text_alone"]:
-            print(f"From the text alone, that would be {alone['probability']:.4f}")
-        if alone := found.get("without_context"):
-            print(f"Without its context, that would be {alone['probability']:.4f}")
-        for note in found["notes"]:
-            print(note)
-        print(f"The logit, {found['logit']:+.2f}, is the sum of: {shares}\nThe figure is in {output}")
+        print(json.dumps(explanation, indent=2))
+        return 0
+    print(f"{explanation['label']}, with a probability of sarcasm of {explanation['probability']:.4f}")
+    for key, condition in {"text_alone": "From the text alone", "without_context": "Without its context"}.items():
+        if explanation.get(key):
+            print(f"{condition}, that would be {explanation[key]['probability']:.4f}")
+    shares = "  ".join(f"{name} {share:+.2f}" for name, share in explanation["shares"].items())
+    print(*explanation["notes"], f"The logit, {explanation['logit']:+.2f}, is the sum of: {shares}", sep="\n")
+    print(f"The figure is in {output}")
     return 0

@@ -1,41 +1,38 @@
-"""`filmsarc pick`"""
-
 import logging
-from pathlib import Path
 
-from ..data.columns import LabelOptions
-from ..data.writers import check_output
-from ..errors import InputError
-from ..evaluation.picking import PER_GROUP, write_sheet
-from ..evaluation.scored import Scored
-from .flags import Parser, count, options_from
+from ..errors import ArgumentError
+from ..report.sampling import LABELS_PER_GROUP, pick
+from ..report.scored_table import ScoredTable, ScoredTableOptions
+from ..tables.writers import check_output
+from .flags import Parser, check_not_input, positive_int, to_options
 
 logger = logging.getLogger(__name__)
 
 
-def main(argv: list[str]) -> int:
-    parser = Parser("pick", "Write the posts that are most worth labelling into a spreadsheet.", LabelOptions)
+def make_parser() -> Parser:
+    parser = Parser("pick", ScoredTableOptions)
     parser.add_argument("scored", help="A table that `filmsarc predict` has written.")
-    parser.add_argument("--count", type=count, default=400, help="How many posts. By default, 400.")
-    parser.add_argument("--random", type=count, help="How many of them to draw at random. By default, half.")
-    parser.add_argument("--by", action="append", default=[], metavar="COLUMN", help="Enough of each group. Repeatable.")
-    parser.add_argument("--seed", type=count, default=42, help="For that draw, and the rows' order.")
-    parser.add_argument("--output", type=Path, default=Path("to_label.xlsx"), help="By default, to_label.xlsx.")
-    flags = parser.parse(argv)
-    check_output(flags.output, [])
-    if flags.output.exists():
-        raise InputError(f"{flags.output} is there already, and may hold labels. Name another file with --output.")
+    parser.add_argument("--count", type=positive_int, default=400, help="The number of posts.")
+    parser.add_argument("--random", type=positive_int, help="How many of them to draw at random. By default, half.")
+    parser.add_groups("Draw enough posts for each value of this column.")
+    parser.add_argument("--seed", type=positive_int, default=42, help="The seed of the draw and of the rows' order.")
+    parser.add_output("The sheet.", default="to_label.xlsx")
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    flags = make_parser().parse_intermixed_args(argv)
+    check_not_input(flags.output, flags.scored)
+    check_output(flags.output, flags.overwrite)
     if (flags.random or 0) > flags.count:
-        raise InputError(f"--random is a part of --count, and cannot be more than {flags.count}.")
-    scored = Scored(flags.scored, options_from(flags, LabelOptions))
-    picked = write_sheet(scored, flags.output, flags.count, flags.random, flags.by, flags.seed)
-    if picked.short_groups:
+        raise ArgumentError(f"--random is a part of --count, and cannot be more than {flags.count}.")
+    table = ScoredTable(flags.scored, to_options(flags, ScoredTableOptions))
+    result = pick(table, flags.output, flags.count, flags.random, flags.by, flags.seed, flags.overwrite)
+    if result.short_groups:
+        message = "The %s smallest groups may get too few posts for an estimate. Each takes up to %s more in %s."
         logger.warning(
-            "The %s smallest groups may get too few posts for an estimate. Each takes up to %s more in %s.",
-            *(f"{picked.short_groups:,}", PER_GROUP, "--random and --count" if flags.random else "--count"),
+            message, result.short_groups, LABELS_PER_GROUP, "--random and --count" if flags.random else "--count"
         )
-    print(
-        f"Wrote {picked.at_random} random posts and {picked.to_train_on} to train on to {flags.output}. "
-        "Write yes or no into each label, from the top."
-    )
+    print(f"Wrote {result.random_count} random posts and {result.training_count} for training to {flags.output}.")
+    print("Write yes, no or unsure into each label, from the top.")
     return 0

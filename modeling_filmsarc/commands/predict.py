@@ -1,63 +1,59 @@
-"""`filmsarc predict`"""
-
+from collections import Counter
 from pathlib import Path
 
-from ..data.columns import TableOptions
-from ..data.writers import check_output
-from ..errors import InputError
-from ..inference.checkpoints import Checkpoint
-from ..inference.predictions import one_post, rows_of_posts, write_predictions
-from ..inference.scorer import usual_precision
-from .flags import STARTER, Parser, check_not_read, count, is_input, options_from, post_from, require, scorer_from
+from ..errors import ArgumentError
+from ..inference.checkpoint import Checkpoint
+from ..inference.predict import PostRows, log_summary, progress_bar
+from ..tables.columns import TableOptions
+from ..tables.writers import check_output
+from . import flags as common
+
+
+def make_parser() -> common.Parser:
+    parser = common.Parser("predict", TableOptions)
+    parser.add_checkpoint()
+    parser.add_argument("inputs", nargs="*", help="Tables, exports or folders, or - for standard input.")
+    parser.add_output("A .csv, .tsv, .jsonl, .parquet or .xlsx file. By default, CSV on standard output.")
+    parser.add_post()
+    parser.add_hardware()
+    parser.add_threshold()
+    parser.add_argument("--picture_words", action="store_true", help="Also write the attributes and the OCR text.")
+    parser.add_argument("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster. --output is then a folder.")
+    parser.add_argument("--workers", type=common.positive_int, help="With --ray. By default, one for each GPU or core.")
+    return parser
 
 
 def main(argv: list[str]) -> int:
-    description = "Score posts. Writes the input's columns, then prediction, probability, error, note and the model."
-    parser = Parser("predict", description, TableOptions)
-    parser.add_checkpoint()
-    parser.add_argument("inputs", nargs="*", help="Tables, exports or folders, or - for standard input.")
-    parser.add_argument("--output", type=Path, help="A .csv, .tsv, .jsonl, .parquet or .xlsx file. Else CSV on stdout.")
-    parser.add_post()
-    parser.add_scoring()
-    parser.add_threshold()
-    parser.add_argument("--picture_words", action="store_true", help="Also write the attributes and writing it read.")
-    parser.add_argument("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster. --output is then a folder.")
-    parser.add_argument("--workers", type=count, help="With --ray. By default, one for each GPU, or else each core.")
-    flags = parser.parse(argv)
-    name, inputs, post = flags.checkpoint, flags.inputs, post_from(flags)
-    if is_input(name) and not (post and Path(name).is_dir()):
-        name, inputs = STARTER, [name, *inputs]
-    checkpoint = Checkpoint(name)
+    flags = make_parser().parse_intermixed_args(argv)
+    post, inputs = common.given_post(flags), common.expand_wildcards([*filter(None, [flags.checkpoint]), *flags.inputs])
+    names_checkpoint = inputs and (not common.is_input(inputs[0]) or (post and Path(inputs[0]).is_dir()))
+    checkpoint = Checkpoint(inputs.pop(0) if names_checkpoint else None)
+    config = checkpoint.scoring_config
     if bool(inputs) == bool(post):
-        raise InputError("Give either a table, or one post with --text and --image.")
+        raise ArgumentError("Give either a table, or one post with --text and --image.")
     if (flags.workers and not flags.ray) or (flags.ray and not (inputs and flags.output)):
-        raise InputError("--workers needs --ray, and --ray needs inputs and an --output folder.")
-    check_not_read(flags.output, *inputs)
-
-    options, config = options_from(flags, TableOptions), checkpoint.scoring
+        raise ArgumentError("--workers needs --ray, and --ray needs inputs and an --output folder.")
     if flags.picture_words and not config.reads_attributes:
-        raise InputError("This checkpoint reads no words of a picture, so --picture_words has nothing to write.")
-    rows = rows_of_posts(inputs, options, config) if inputs else one_post(post, options, config)
-    threshold = config.threshold if flags.threshold is None else flags.threshold
-    if flags.ray:
-        require("ray", "ray")
-        from ..inference.cluster import Job, write_parts
+        raise ArgumentError("This checkpoint reads no words of an image, so --picture_words has nothing to write.")
+    common.check_not_input(flags.output, *inputs)
+    if post and not (flags.device or flags.dtype):
+        flags.dtype = checkpoint.default_precision("cpu")  # even beside a GPU, that answers before torch has loaded
 
-        job = Job(
-            name,
-            flags.device,
-            flags.batch_size,
-            flags.arithmetic,
-            threshold,
-            flags.output,
-            Path.cwd(),
-            flags.picture_words,
-        )
-        return int(bool(write_parts(job, rows, flags.ray, flags.workers)))
-    if post and not (flags.device or flags.arithmetic):
-        # Even beside a GPU, eight bits on the CPU answer one post sooner than torch can be loaded.
-        flags.arithmetic = usual_precision(checkpoint, "cpu")
-    check_output(flags.output, (cells for cells, _ in rows))
-    scorer = scorer_from(flags, checkpoint)
-    scorer.gives_words = flags.picture_words
-    return int(bool(write_predictions(scorer, rows, flags.output, threshold)))
+    options = common.to_options(flags, TableOptions)
+    rows = PostRows.from_inputs(inputs, options, config) if inputs else PostRows.from_post(post, options, config)
+    job = common.make_job(flags, checkpoint)
+    job.writes_image_words = flags.picture_words
+    counts: Counter[str] = Counter()
+    if flags.ray:
+        common.require_extra("ray", "ray")
+        from ..inference.ray import predict_on_ray
+
+        counts = predict_on_ray(job, rows, flags.output, flags.ray, flags.workers)
+    else:
+        check_output(flags.output, flags.overwrite, (cells for cells, _ in rows))
+        _ = job.detector  # loaded before the first line is written
+        with progress_bar(rows) as progress:
+            for counts in job.run(rows, flags.output, flags.overwrite):
+                progress.update(counts["rows"] - progress.n)
+    log_summary(counts, rows)
+    return int(counts["failed"] > 0)

@@ -1,45 +1,53 @@
-"""`filmsarc train`"""
-
 import logging
 import random
 
-from ..data.named import dataset_title
-from ..evaluation.metrics import describe
-from ..inference.memory import prepare_cpu_training
+from safetensors import SafetensorError
+
+from ..data.registry import dataset_title
+from ..errors import OutputError
+from ..evaluation.metrics import format_metrics
+from ..inference.hardware import prepare_cpu_training
 from ..post import LABELS
-from ..training.arguments import Settings, settings_from
-from ..training.flags import given_flags
-from ..training.run import Outcome, train
+from ..training.run import Run, RunResult
+from ..training.settings import Settings, TrainingParser, make_settings, parse_flags
+from .flags import expand_wildcards
+
+make_parser = TrainingParser
 
 
 def main(argv: list[str]) -> int:
-    settings = settings_from(given_flags(argv))
+    given = parse_flags(argv)
+    settings = make_settings(given | {"dataset": expand_wildcards(given.get("dataset", ["demo"]))})
     if settings.training.use_cpu:
         prepare_cpu_training()
     if not settings.training.should_log:
         logging.getLogger("modeling_filmsarc").setLevel(logging.ERROR)
-    outcome = train(settings)
+    try:
+        result = Run(settings).execute()
+    except SafetensorError as error:
+        raise OutputError(f"Cannot read or write the weights in {settings.output_dir}: {error}") from None
     if settings.training.should_save:
-        _print(settings, outcome)
+        _print_result(settings, result)
     return 0
 
 
-def _print(settings: Settings, outcome: Outcome) -> None:
-    results, split = outcome.results, outcome.split
-    each = results.get("datasets") or {settings.data.dataset[0]: results | {"rows": len(outcome.scored)}}
-    for name, found in each.items():
-        print(f"\n{split.capitalize()} results on {dataset_title(name)}, {found['rows']:,} posts:")
-        print(describe(found, f"{split}_"))
-        if f"start_{split}_f1" in found:
-            print(f"The model that it began from, {settings.run.model_name_or_path}:")
-            print(describe(found, f"start_{split}_"))
-    if f"{split}_tagged_f1" in results:
+def _print_result(settings: Settings, result: RunResult) -> None:
+    metrics, split = result.metrics, result.split
+    by_dataset = metrics.get("datasets") or {settings.data.dataset[0]: metrics | {"rows": len(result.posts)}}
+    for name, values in by_dataset.items():
+        print(f"\n{split.capitalize()} results on {dataset_title(name)}, {values['rows']:,} posts:")
+        print(format_metrics(values, f"{split}_"))
+        if f"start_{split}_f1" in values:
+            print(f"The model that it started from, {settings.run.model_name_or_path}:")
+            print(format_metrics(values, f"start_{split}_"))
+    if f"{split}_tagged_f1" in metrics:
         print(
-            f"With the tagger's attributes ({results[f'{split}_tagger_precision']:.0%} of them among the given ones):"
+            f"With the tagger's attributes ({metrics[f'{split}_tagger_precision']:.0%} of them among the given ones):"
         )
-        print(describe(results, f"{split}_tagged_"))
+        print(format_metrics(metrics, f"{split}_tagged_"))
     print("A few of these posts, with their probability of sarcasm:")
-    for post, score in random.Random(settings.data_seed).sample(outcome.scored, min(4, len(outcome.scored))):
-        shown = f" with {post.attributes}" if post.attributes else ""
-        print(f"  {score:.2f}, labelled {LABELS[bool(post.label)]}: {post.text[:80]!r}{shown}")
-    print(f"The checkpoint is in {settings.training.output_dir}")
+    scored = list(zip(result.posts, result.probabilities, strict=True))
+    for post, probability in random.Random(settings.data_seed).sample(scored, min(4, len(scored))):
+        attributes = f" with {post.attributes}" if post.attributes else ""
+        print(f"  {probability:.2f}, labelled {LABELS[post.hard_label or 0]}: {post.text[:80]!r}{attributes}")
+    print(f"The checkpoint is in {settings.output_dir}")

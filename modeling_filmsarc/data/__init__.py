@@ -1,1 +1,1 @@
-"""Where posts come from: the benchmark, users' tables, the Hub and the synthetic demo."""
+"""Labelled datasets for training and evaluation."""

@@ -10,12 +10,10 @@ from typing import Any
 import datasets
 from tqdm.auto import tqdm
 
-from ..errors import InputError, first_line
+from ..errors import InputError, NetworkError, TableError, first_line
 from ..post import LABELS, SPLITS, Post
-from .cache import cache_folder, digest
-from .columns import Wanted
-from .downloads import PHOTO_DATASET, Released, find_files
-from .files import write_whole
+from ..tables.files import cache_folder, file_sha256, sha256, write_bytes
+from .registry import MMSD_HUB_ID, FieldSelection, PinnedFile, find_files
 
 PHOTO_REVISION = "5b39e5b844accf2331d1738a3d91d4cb59005a50"
 PHOTO_CONFIG = "mmsd-v2"  # both versions have the same ids and photos
@@ -39,7 +37,7 @@ _SHA256 = {
         WRITING_FILE: "29f1ee004651ad5cd48c644ed6a68c1af9c3a5928a3fc01ff50722e778c2dafe",
     },
 }
-FILES = {name: Released(f"{repo}/{name}", sha) for repo, files in _SHA256.items() for name, sha in files.items()}
+FILES = {name: PinnedFile(f"{repo}/{name}", sha) for repo, files in _SHA256.items() for name, sha in files.items()}
 # The benchmark drops a tweet that holds one of these.
 FILTER = {"sarcasm", "sarcastic", "reposting", "<url>", "joke", "humour", "humor", "jokes", "irony", "ironic", "exgag"}
 _CITATION = """Cai, Cai and Wan. Multi-Modal Sarcasm Detection in Twitter with Hierarchical Fusion Model. ACL 2019.
@@ -53,32 +51,33 @@ class TriplesConfig(datasets.BuilderConfig):
     writing: bool = True
 
     @property
-    def files(self) -> dict[str, Released]:
-        """The three splits' files come first."""
+    def files(self) -> dict[str, PinnedFile]:
+        """The files that this config needs. Those of the three splits come first."""
         wanted = (_TEXT_FOLDERS[self.name], ATTRIBUTE_FILE, *([WRITING_FILE] if self.writing else []))
         return {name: FILES[name] for start in wanted for name in FILES if name.startswith(start)}
 
     def fetch(self) -> Path:
-        """The folder with the files, after downloading what it lacks unless it is the user's own."""
+        """Return the folder with the files, and download what it lacks unless it is the user's own."""
         folder = find_files(self.data_dir, "mmsd", self.files)
         if self.photos and not self.data_dir:
             _download_photos(folder / PHOTO_FOLDER)
         return folder
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
-        """The cache's key. That of `datasets` alone would miss an edit to a file, or a photo that was added."""
+        """Key the cache by content. The key of `datasets` would miss an edited file or an added photo."""
         if self.data_dir:
             folder = self.fetch()
-            content = [digest((folder / name).read_bytes()) for name in self.files]
+            content = [file_sha256(folder / name) for name in self.files]
             content += sorted(path.name for path in (folder / PHOTO_FOLDER).glob("*.jpg")) if self.photos else []
         else:
-            folder, content = cache_folder("mmsd"), [PHOTO_REVISION, *(one.sha256 for one in self.files.values())]
-        key = digest(json.dumps([str(folder), content]).encode())
+            folder = cache_folder("mmsd")
+            content = [PHOTO_REVISION, *(pin.sha256 for pin in self.files.values())]
+        key = sha256(json.dumps([str(folder), content]).encode())
         return super().create_config_id(config_kwargs | {"content": key}, custom_features)
 
 
 class TwitterTriples(datasets.GeneratorBasedBuilder):
-    """The benchmark's tweets, each with its photo, five attribute words, the writing in the photo, and its label.
+    """The benchmark's tweets, each with its photo, five attribute words, the photo's OCR text, and its label.
 
     Args:
         config_name: "mmsd2", the default, or "mmsd".
@@ -86,6 +85,12 @@ class TwitterTriples(datasets.GeneratorBasedBuilder):
             downloaded by `download_and_prepare`.
         photos: False neither fetches nor looks for the photos, and leaves `image` None.
         writing: The same for `writing`.
+
+    Example:
+        >>> from modeling_filmsarc import TwitterTriples
+        >>> builder = TwitterTriples(config_name="mmsd2", photos=False)
+        >>> list(builder.info.features)
+        ['id', 'text', 'image', 'attributes', 'writing', 'label']
     """
 
     BUILDER_CONFIG_CLASS = TriplesConfig
@@ -105,7 +110,7 @@ class TwitterTriples(datasets.GeneratorBasedBuilder):
         try:
             super().download_and_prepare(*args, **kwargs)
         except datasets.exceptions.DatasetGenerationError as error:
-            raise InputError(f"The files in {self.folder} are not the benchmark's: {error.__cause__}") from None
+            raise TableError(f"The files in {self.folder} are not the benchmark's: {error.__cause__}") from None
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         folder = self.config.fetch()
@@ -129,18 +134,18 @@ class TwitterTriples(datasets.GeneratorBasedBuilder):
             yield number, row
 
 
-def benchmark_posts(name: str, data_dir: Path | None, wanted: Wanted) -> list[Post]:
-    """Every tweet had a photo. Where pixels are required, one that this copy lacks is missing, and not absent."""
-    photos = wanted.photos is not False and not wanted.words_suffice
-    options: dict[str, Any] = {"data_dir": data_dir, "photos": photos, "writing": bool(wanted.writing)}
+def read_mmsd(name: str, data_dir: Path | None, selection: FieldSelection) -> list[Post]:
+    """Every tweet had a photo. So where pixels are required, a photo that this copy lacks is missing, not absent."""
+    photos = selection.images is not False and not selection.words_suffice
+    options: dict[str, Any] = {"data_dir": data_dir, "photos": photos, "writing": bool(selection.writing)}
     builder = TwitterTriples(str(cache_folder("built")), config_name=name, **options)
     builder.download_and_prepare()
     posts = []
     for split in (split for split in SPLITS if builder.info.splits[split].num_examples):
         for row in builder.as_dataset(split).to_list():
-            is_expected = row["image"] or (photos and wanted.photos)
-            row["image"] = str(builder.folder / PHOTO_FOLDER / f"{row['id']}.jpg") if is_expected else None
-            posts.append(Post(**row, where=f"{split}, id {row['id']}", split=split))
+            has_photo = row["image"] or (photos and selection.images)
+            row["image"] = str(builder.folder / PHOTO_FOLDER / f"{row['id']}.jpg") if has_photo else None
+            posts.append(Post(**row, location=f"{split}, id {row['id']}", split=split))
     return posts
 
 
@@ -169,15 +174,15 @@ def _download_photos(folder: Path) -> None:
             continue
         try:
             rows = datasets.load_dataset(
-                PHOTO_DATASET, PHOTO_CONFIG, split=split, revision=PHOTO_REVISION, streaming=True
+                MMSD_HUB_ID, PHOTO_CONFIG, split=split, revision=PHOTO_REVISION, streaming=True
             )
             rows = rows.select_columns(["id", "image"]).cast_column("image", datasets.Image(decode=False))
             for row in tqdm(rows, desc=f"Photos, {split}", unit=" photos"):
                 if str(row["id"]).isdecimal() and row["image"] and row["image"]["bytes"]:
-                    write_whole(folder / f"{row['id']}.jpg", row["image"]["bytes"])
+                    write_bytes(folder / f"{row['id']}.jpg", row["image"]["bytes"])
         except Exception as error:  # from the Hub's client, its HTTP library, fsspec or Arrow
-            raise InputError(
-                f"Could not download the photos from the Hub dataset {PHOTO_DATASET} ({first_line(error)}). "
-                "Pass a local copy with --data_dir, or leave the photos out."
+            raise NetworkError(
+                f"Could not download the photos from the Hub dataset {MMSD_HUB_ID} ({first_line(error)}).",
+                "Name a local copy with {data_dir}.",
             ) from None
-        write_whole(done, b"")
+        write_bytes(done, b"")

@@ -8,34 +8,34 @@ from pathlib import Path
 import torch
 from huggingface_hub import hf_hub_download
 
-from ..errors import InputError, first_line
-from ..text import words
+from ..errors import InputError, NetworkError, first_line
+from ..text import split_words
 
 GLOVE_REPO = "stanfordnlp/glove"
 GLOVE_ZIP = "glove.twitter.27B.zip"
 FREQUENT_WORDS = 30_000  # kept beside the training words, so that new posts meet few unknown ones
-_WAY_OUT = "Give a GloVe text or zip file with --word_vectors, or start at random with --word_vectors none."
+_ADVICE = "Give a GloVe text or zip file with --word_vectors, or start at random with --word_vectors none."
 
 
-def check_source(source: str) -> None:
+def check_word_vectors(source: str) -> None:
     if source not in ("glove", "none") and not Path(source).expanduser().is_file():
-        raise InputError(f"There is no file {source}. {_WAY_OUT}")
+        raise InputError(f"There is no file {source}. {_ADVICE}")
 
 
 def load_word_vectors(source: str, wanted: Collection[str]) -> dict[str, torch.Tensor]:
-    """The vectors of the `wanted` words and of the file's first, which are its most frequent."""
+    """Load the vectors of the `wanted` words, and of the file's first words, which are its most frequent."""
     if source == "none":
         return {}
     try:
         path = hf_hub_download(GLOVE_REPO, GLOVE_ZIP) if source == "glove" else Path(source).expanduser()
     except Exception as error:  # from the Hub's client or its HTTP library
-        raise InputError(f"Could not download GloVe from {GLOVE_REPO} ({first_line(error)}) {_WAY_OUT}") from None
+        raise NetworkError(f"Could not download GloVe from {GLOVE_REPO} ({first_line(error)}) {_ADVICE}") from None
     try:
         vectors = _parse(_lines(Path(path)), wanted)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read word vectors from {path}: {first_line(error)}. {_WAY_OUT}") from None
+        raise InputError(f"Cannot read word vectors from {path}: {first_line(error)}. {_ADVICE}") from None
     if not vectors:
-        raise InputError(f"{path} holds no word vectors. {_WAY_OUT}")
+        raise InputError(f"{path} holds no word vectors. {_ADVICE}")
     return vectors
 
 
@@ -59,8 +59,8 @@ def _parse(lines: Iterable[str], wanted: Collection[str]) -> dict[str, torch.Ten
         word, _, rest = line.replace("\t", " ").lstrip(" ").partition(" ")
         if word.isdecimal() and rest.strip().isdecimal() and not size:  # word2vec's line of counts
             continue
-        # Only what `words` can produce is ever looked up.
-        if word in vectors or not (word in wanted or (number <= FREQUENT_WORDS and words(word) == [word])):
+        # Only what `split_words` can produce is ever looked up.
+        if word in vectors or not (word in wanted or (number <= FREQUENT_WORDS and split_words(word) == [word])):
             continue
         try:
             vector = torch.tensor([float(value) for value in rest.split()])

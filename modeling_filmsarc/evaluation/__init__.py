@@ -1,1 +1,1 @@
-"""Measuring models and datasets, and explaining decisions."""
+"""Measuring the quality of a model and of a dataset."""

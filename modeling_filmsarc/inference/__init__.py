@@ -1,1 +1,1 @@
-"""Opening checkpoints and scoring posts with them."""
+"""Loading checkpoints, and scoring many posts quickly."""

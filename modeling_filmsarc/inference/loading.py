@@ -1,4 +1,4 @@
-"""A checkpoint's config, model and processor. Importing this loads torch, and registers them with transformers."""
+"""Loading a checkpoint's config, model and processor. Importing this module registers them with transformers."""
 
 import logging
 from collections.abc import Iterator
@@ -12,135 +12,198 @@ import torch
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
+from torch import nn
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor, AutoTokenizer
 from transformers.initialization import no_init_weights
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from ..backbones import copy_weights, load_tokenizer, located, quiet
+from ..backbones import copy_weights, hub_kwargs, load_tokenizer, quiet
 from ..configuration_filmsarc import TASK, FilmSarcConfig
-from ..data.files import read_json
-from ..errors import InputError, first_line
+from ..errors import CheckpointError, NetworkError, first_line
 from ..modeling_filmsarc import FilmSarcModel
 from ..pipeline_filmsarc import FilmSarcPipeline
 from ..processing_filmsarc import FilmSarcProcessor
-from ..tagger import Head
-from .shipped import LEFT, PARTS, RIGHT, WEIGHTS, is_backbones, tagger_folder
+from ..tagger import TaggerHead
+from ..tokenization_filmsarc import FilmSarcTokenizer
+from ..vision import fold_batch_norm
+from .checkpoint import PARTS_FILE, TAGGER_FILE, WEIGHTS_FILE, Checkpoint
+from .hardware import has_native_bfloat16
 
 logger = logging.getLogger(__name__)
+
+LORA_B, LORA_A = ":left", ":right"  # after a weight's name, the two factors whose product is added to it
 _LOADING = RLock()
 
 AutoConfig.register(FilmSarcConfig.model_type, FilmSarcConfig)
 AutoModel.register(FilmSarcConfig, FilmSarcModel)
 AutoModelForSequenceClassification.register(FilmSarcConfig, FilmSarcModel)
 AutoProcessor.register(FilmSarcConfig, FilmSarcProcessor)
+AutoTokenizer.register(FilmSarcConfig, FilmSarcTokenizer)
 PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=FilmSarcPipeline, pt_model=AutoModel, type="multimodal")
 
 
-def read_config(name: str, values: dict[str, Any]) -> FilmSarcConfig:
-    with _opening(name):
-        return FilmSarcConfig.from_dict(deepcopy(values))
+def load_config(checkpoint: Checkpoint) -> FilmSarcConfig:
+    with _as_checkpoint_error(checkpoint.name):
+        return FilmSarcConfig.from_dict(deepcopy(checkpoint.config_json))
 
 
-def load_model(name: str, config: FilmSarcConfig) -> FilmSarcModel:
-    with _opening(name):
+def load_model(checkpoint: Checkpoint) -> FilmSarcModel:
+    options: dict[str, Any] = {"config": deepcopy(checkpoint.config), "use_safetensors": True}
+    with _as_checkpoint_error(checkpoint.name):
         loaded: Any = FilmSarcModel.from_pretrained(
-            **located(name), config=config, use_safetensors=True, output_loading_info=True
+            **hub_kwargs(checkpoint.location), **options, output_loading_info=True
         )
     model, report = loaded
     if report["missing_keys"]:
-        raise InputError(f"The checkpoint {name} lacks weights, such as {min(report['missing_keys'])}.")
+        raise CheckpointError(f"The checkpoint {checkpoint.name} lacks weights, such as {min(report['missing_keys'])}.")
     if report["unexpected_keys"]:
-        raise InputError(
-            f"The checkpoint {name} has weights that FilmSarcModel has no place for, such as "
+        raise CheckpointError(
+            f"The checkpoint {checkpoint.name} has weights that FilmSarcModel has no place for, such as "
             f"{min(report['unexpected_keys'])}. If a subclass saved it, open it with that class."
         )
     return model
 
 
-def load_processor(name: str, config: FilmSarcConfig, text_cleaning: str | None) -> FilmSarcProcessor:
-    changes: dict[str, Any] = {"text_cleaning": text_cleaning} if text_cleaning else {}
-    with _opening(name):
-        processor: Any = FilmSarcProcessor.from_pretrained(**located(name) | changes, trust_remote_code=False)
-    shared = ("without", "reads_pictures", "reads_writing", "reads_context")
-    if (
-        any(getattr(processor, one) != getattr(config, one) for one in shared)
-        or (config.has_gru and processor.word_vocab_size != config.word_vocab_size)
-        or bool(processor.agreement_vocabulary) != config.has_agreement
-    ):
-        raise InputError(f"The processor in {name} is missing or belongs to another model.")
+def load_processor(checkpoint: Checkpoint, text_cleaning: str | None = None) -> FilmSarcProcessor:
+    config, options = checkpoint.config, hub_kwargs(checkpoint.location)
+    if text_cleaning:
+        options["text_cleaning"] = text_cleaning
+    with _as_checkpoint_error(checkpoint.name):
+        processor: Any = FilmSarcProcessor.from_pretrained(**options, trust_remote_code=False)
+    has_same_vocabulary = not config.has_gru or processor.word_vocab_size == config.word_vocab_size
+    has_same_tower = bool(processor.agreement_vocabulary) == config.has_agreement
+    if not (processor.switches == config.switches and has_same_vocabulary and has_same_tower):
+        raise CheckpointError(f"The processor in {checkpoint.name} is missing, or belongs to another model.")
     if processor.extra_columns:
-        raise InputError(f"The checkpoint {name} has a view of its author's own. Open it with the class that saved it.")
+        raise CheckpointError(f"The checkpoint {checkpoint.name} has a custom view. Open it with its own class.")
     return processor
+
+
+def load_pipeline(checkpoint: Checkpoint, device: Any, precision: str, options: dict[str, Any]) -> FilmSarcPipeline:
+    model, processor = checkpoint.load(lazy_vision=True)
+    pipeline = FilmSarcPipeline(model, processor=processor, device=device, **options)
+    pipeline.engine.precision = precision
+    if precision == "bf16":
+        cast_to_bfloat16(model)
+    return pipeline
 
 
 @torch.no_grad()
 def load_shipped(
-    folder: Path, config: FilmSarcConfig, text_cleaning: str | None, vision_waits: bool
+    checkpoint: Checkpoint, text_cleaning: str | None, lazy_vision: bool
 ) -> tuple[FilmSarcModel, FilmSarcProcessor]:
-    """Join what it has learnt to its backbones. Only the first call needs the Hub."""
-    parts, learnt = read_json(folder / PARTS), load_file(folder / WEIGHTS)
-    text_model = _downloaded(parts["text_model"], "tokenizer.json", "tokenizer_config.json")
-    settings = parts["processor"] | ({"text_cleaning": text_cleaning} if text_cleaning else {})
-    with _opening(folder.name), no_init_weights():
-        processor, model = FilmSarcProcessor(load_tokenizer(text_model), **settings), FilmSarcModel(deepcopy(config))
+    """Merge a shipped model's LoRA factors into its backbones. Only the first call needs the Hub."""
+    parts, config = checkpoint.read_record(PARTS_FILE), deepcopy(checkpoint.config)
+    text_model = download_backbone(parts["text_model"], "tokenizer.json", "tokenizer_config.json")
+    settings = parts["processor"] | {"text_cleaning": text_cleaning or parts["processor"]["text_cleaning"]}
+    with _as_checkpoint_error(checkpoint.name), no_init_weights():
+        processor = FilmSarcProcessor(load_tokenizer(text_model), **settings)
+        model = FilmSarcModel(config)
         copy_weights(text_model, model.text_encoder)
-        if vision_waits:
-            vars(model)["load_vision"] = _VisionLoader(model.vision_encoder, parts["vision_model"])
-        else:
-            copy_weights(_downloaded(parts["vision_model"]), model.vision_encoder)
-    tagger = load_file(tagger_folder(folder) / WEIGHTS)
-    model.set_tagger(Head(config.tagger_words, tagger["tagger.weight"], tagger["tagger.bias"]), processor)
+    if lazy_vision:
+        vars(model)["load_vision"] = _LazyVisionLoader(model.vision_encoder, parts["vision_model"])
+    else:
+        copy_weights(download_backbone(parts["vision_model"]), model.vision_encoder)
+
+    model.set_tagger(TaggerHead(config.tagger_words, **load_file(TAGGER_FILE)), processor)
+    learnt = load_file(checkpoint.folder / WEIGHTS_FILE)
     for name, weight in model.named_parameters():
-        if name + LEFT in learnt:
-            weight.add_(learnt[name + LEFT].double() @ learnt[name + RIGHT].double())  # the same on every CPU
-        elif not is_backbones(name):
+        if name + LORA_B in learnt:
+            weight.add_(learnt[name + LORA_B].double() @ learnt[name + LORA_A].double())  # the same on every CPU
+        elif not is_backbone_weight(name):
             weight.copy_(learnt[name])
     return model.eval(), processor
 
 
-class _VisionLoader:
-    """Fills a vision model when it is first called, which is at the latest when that is run, saved or given weights."""
+def is_backbone_weight(name: str) -> bool:
+    return name.split(".")[0].endswith("_encoder")
+
+
+def download_backbone(backbone: str, *extra_files: str) -> str:
+    """Return a backbone's folder in the Hub's cache. At a pinned commit, a cached file needs no request."""
+    repo, revision = hub_kwargs(backbone).values()
+    files = ("config.json", "model.safetensors", *extra_files)
+    missing = [file for file in files if not try_to_load_from_cache(repo, file, revision=revision)]
+    try:
+        size = sum(hf_hub_download(repo, file, revision=revision, dry_run=True).file_size or 0 for file in missing)
+        if size:
+            logger.warning("Downloading %s MB of %s into %s, once.", f"{size / 1e6:,.0f}", repo, constants.HF_HUB_CACHE)
+        paths = [hf_hub_download(repo, file, revision=revision) for file in files]
+    except Exception as error:  # from the Hub's client or its HTTP library
+        raise NetworkError(
+            f"The model's first use downloads {repo} from the Hugging Face Hub, and that failed. "
+            f"Check the connection. The cause: {first_line(error)[:200]}"
+        ) from None
+    return str(Path(paths[0]).parent)
+
+
+class _LazyVisionLoader:
+    """Loads a vision encoder's weights just before it is first run, saved or given other weights."""
 
     def __init__(self, encoder: Any, backbone: str) -> None:
-        self.encoder, self.backbone, self.has_begun = encoder, backbone, False
+        self.encoder, self.backbone = encoder, backbone
+        self.has_started = False
         encoder.register_forward_pre_hook(self)
         encoder.register_state_dict_pre_hook(self)
         encoder.register_load_state_dict_pre_hook(self)
 
     def __call__(self, *_: Any) -> None:
         with _LOADING:
-            if not self.has_begun:
-                folder, self.has_begun = _downloaded(self.backbone), True  # copying runs the hooks again
-                try:
-                    with _opening(self.backbone):
-                        copy_weights(folder, self.encoder)
-                except BaseException:
-                    self.has_begun = False
-                    raise
+            if self.has_started:
+                return
+            folder = download_backbone(self.backbone)
+            self.has_started = True  # copying the weights runs the hooks again
+            try:
+                with _as_checkpoint_error(self.backbone):
+                    copy_weights(folder, self.encoder)
+            except BaseException:
+                self.has_started = False
+                raise
 
 
-def _downloaded(backbone: str, *more_files: str) -> str:
-    """The folder of its files in the Hub's cache. At a pinned commit, no file that is there is asked for again."""
-    repo, revision = located(backbone).values()
-    files = ("config.json", "model.safetensors", *more_files)
-    missing = [file for file in files if not try_to_load_from_cache(repo, file, revision=revision)]
-    try:
-        if size := sum(hf_hub_download(repo, file, revision=revision, dry_run=True).file_size or 0 for file in missing):
-            logger.warning("Downloading %s MB of %s into %s, once.", f"{size / 1e6:,.0f}", repo, constants.HF_HUB_CACHE)
-        return str(Path([hf_hub_download(repo, file, revision=revision) for file in files][0]).parent)
-    except Exception as error:  # from the Hub's client or its HTTP library
-        raise InputError(
-            f"The model's first use downloads {repo} from the Hugging Face Hub, and that failed. "
-            f"Check the connection. The cause: {first_line(error)[:200]}"
-        ) from None
+def fold_batch_norms(model: nn.Module) -> None:
+    """Fold each of the ResNet's batch norms into its convolution for good. The model can then only score."""
+    units: list[Any] = list(model.modules())
+    for unit in units:
+        if isinstance(getattr(unit, "normalization", None), nn.BatchNorm2d):
+            weight, bias = fold_batch_norm(unit)
+            unit.convolution.weight = nn.Parameter(weight.detach().contiguous(memory_format=torch.channels_last))
+            unit.convolution.bias = nn.Parameter(bias.detach())
+            unit.normalization = nn.Identity()
+
+
+def cast_to_bfloat16(model: FilmSarcModel) -> None:
+    """Cast the weights in place, except the small parts whose rounding errors would show in the answer."""
+    if not has_native_bfloat16(use_cpu=model.device.type == "cpu"):
+        logger.warning("This hardware has no native bfloat16, so that will probably be slower.")
+    fold_batch_norms(model)
+    children = dict(model.named_children())
+    towers = [children[name] for name in ("vision_encoder", "agreement_encoder") if name in children]
+    kept = [children[name] for name in ("classifier", "tagger", "agreement") if name in children]
+    kept += [module for tower in towers for module in model.config.vision.float32_modules(tower)]
+
+    def cast(module: nn.Module) -> None:
+        if not any(part in kept for part in module.modules()):
+            module.bfloat16()
+        elif module not in kept:
+            for child in module.children():
+                cast(child)
+
+    cast(model)
+    # A bfloat16 module that follows a float32 one casts its own input.
+    followers: list[nn.Module] = [part for tower in towers for part in tower.modules() if isinstance(part, nn.Linear)]
+    followers += [model.filmed_network] if model.config.has_film else []
+    for module in followers:
+        if next(module.parameters()).dtype == torch.bfloat16:
+            module.register_forward_pre_hook(lambda _, inputs: tuple(tensor.bfloat16() for tensor in inputs))
 
 
 @contextmanager
-def _opening(name: str) -> Iterator[None]:
+def _as_checkpoint_error(name: str) -> Iterator[None]:
     try:
         with quiet():  # transformers warns about SigLIP's default token ids, which no checkpoint uses
             yield
     except (TypeError, AttributeError) as error:
-        raise InputError(f"Cannot open the checkpoint {name}: its JSON files are damaged ({error}).") from None
+        raise CheckpointError(f"Cannot open the checkpoint {name}: its JSON files are damaged ({error}).") from None
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"Cannot open the checkpoint {name}: {first_line(error)}") from None
+        raise CheckpointError(f"Cannot open the checkpoint {name}: {first_line(error)}") from None

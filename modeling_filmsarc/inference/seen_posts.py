@@ -1,6 +1,6 @@
-"""Knowing a checkpoint's training and validation posts again, by content.
+"""Recognizing a checkpoint's training and validation posts by their content.
 
-Each is kept as six bytes of a hash. Whoever has a post can check for it, and nobody can read one back.
+Each post is kept as six bytes of a hash. Nobody can read a post back, but whoever has one can check for it.
 """
 
 import hashlib
@@ -9,43 +9,52 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..branches import Branches
-from ..images import read_file
+from ..images import read_image_file
 from ..post import Post
-from ..text import clean, unmarked
+from ..sarcasm_tags import strip_lenient_tags
+from ..switches import ModelSwitches
+from ..text import clean
 
 SEEN_FILE = "seen_posts.json"
-_SIZE = 6  # a million new posts meet one of a million others by chance once in 280 times
+_HASH_BYTES = 6  # a million new posts collide with one of a million others once in 280 times
 
 
 @dataclass
 class SeenPosts:
-    hashes: set[bytes] = field(default_factory=set)
+    posts: set[bytes] = field(default_factory=set)
+    hashes: set[bytes] = field(default_factory=set)  # of posts whose context was not recorded, so any context matches
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        joined = b64decode(record.get("hashes", ""))
-        return cls({joined[start : start + _SIZE] for start in range(0, len(joined), _SIZE)})
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        packed = [b64decode(record.get(name, "")) for name in ("posts", "hashes")]
+        return cls(*({data[at : at + _HASH_BYTES] for at in range(0, len(data), _HASH_BYTES)} for data in packed))
 
-    def to_record(self) -> dict[str, Any]:
-        return {"hashes": b64encode(b"".join(sorted(self.hashes))).decode()}
+    def to_json(self) -> dict[str, Any]:
+        return {name: b64encode(b"".join(sorted(hashes))).decode() for name, hashes in vars(self).items()}
 
-    def add(self, posts: Iterable[Post], model: Branches) -> None:
+    def add(self, posts: Iterable[Post], model: ModelSwitches) -> None:
         for post in posts:
-            self.hashes.add(_hash(post, _by_picture(post, model)))
-            if post.image:
-                self.hashes.add(_hash(post, by_picture=True))  # for when it comes again without its attributes
+            context = post.context if model.reads_context else ""
+            self.posts.add(_hash(post, _is_known_by_image(post, model), context))
+            if post.image:  # for when the post comes again without its attributes
+                self.posts.add(_hash(post, True, context))
 
-    def holds(self, post: Post, model: Branches) -> bool:
-        return bool(self.hashes) and _hash(post, _by_picture(post, model)) in self.hashes
+    def contains(self, post: Post, model: ModelSwitches) -> bool:
+        by_image = _is_known_by_image(post, model)
+        if self.posts and _hash(post, by_image, post.context if model.reads_context else "") in self.posts:
+            return True
+        return bool(self.hashes) and _hash(post, by_image, "") in self.hashes
 
 
-def _by_picture(post: Post, model: Branches) -> bool:
-    """A text under another picture is another post. A model that gets only words knows the picture by those."""
+def _is_known_by_image(post: Post, model: ModelSwitches) -> bool:
+    """A text with another image is another post. A model that gets only words knows the image by those."""
     return bool(post.image) and (model.has_film or not post.attributes)
 
 
-def _hash(post: Post, by_picture: bool) -> bytes:
-    text = clean(unmarked(post.text), "light").casefold()
-    picture = read_file(post.image) if by_picture else " ".join([*post.attributes, post.writing or ""]).encode()
-    return hashlib.sha256(text.encode() + b"\0" + picture).digest()[:_SIZE]
+def _hash(post: Post, by_image: bool, context: str) -> bytes:
+    def text_bytes(text: str) -> bytes:
+        return clean(strip_lenient_tags(text), "light", version=1).casefold().encode()
+
+    image = read_image_file(post.image) if by_image else " ".join([*post.attributes, post.writing or ""]).encode()
+    parts = [text_bytes(post.text), image, *([text_bytes(context)] if context else [])]
+    return hashlib.sha256(b"\0".join(parts)).digest()[:_HASH_BYTES]

@@ -1,1 +1,1 @@
-"""Putting a checkpoint or a dataset before other people."""
+"""Publishing checkpoints, Spaces and datasets on the Hugging Face Hub."""

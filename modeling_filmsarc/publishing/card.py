@@ -1,129 +1,172 @@
-"""The model card. Its words are in card.md."""
+"""The model card, whose text is in card.md. It says nothing about the machine that the model was trained on."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from ..configuration_filmsarc import TASK
-from ..data.mmsd import PHOTO_DATASET
-from ..data.named import NAMED
-from ..evaluation.markdown import literal, table
-from ..evaluation.metrics import NAMES
-from ..pipeline_filmsarc import FilmSarcPipeline
-from ..processing_filmsarc import FilmSarcProcessor
-from . import handler
-from .record import Record
+from ..data.registry import DATASETS, MMSD_HUB_ID
+from ..encoding import Preprocessor
+from ..evaluation.metrics import METRICS
+from ..inference.checkpoint import RESULTS_FILE, SETTINGS_FILE, Checkpoint
+from ..tables.writers import escape_markdown, markdown_table
+from .handler import MAX_POSTS
+
+# Only these are shown, since any other flag could hold a path or a secret.
+_SHOWN_SETTINGS = (
+    *("preset", "num_train_epochs", "max_steps", "per_device_train_batch_size", "gradient_accumulation_steps"),
+    *("learning_rate", "film_learning_rate", "head_learning_rate", "vision_learning_rate", "warmup_steps"),
+    *("lr_scheduler_type", "weight_decay", "film_weight_decay", "class_weight", "augment", "bf16", "fp16", "seed"),
+    *("freeze_vision", "tune_vision_layers", "picture_dropout", "max_train_samples", "max_eval_samples"),
+    *("layer_decay", "lora_rank", "lora_layers", "as_writing", "add_marks", "expected_share", "context_dropout"),
+)
 
 
-def model_card(
-    repo_id: str,
+class RunRecord:
+    """What a training run recorded about itself. It is empty for a model that was saved from Python."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        settings, results = checkpoint.read_record(SETTINGS_FILE), checkpoint.read_record(RESULTS_FILE)
+        datasets = settings.get("public_dataset")
+        self.checkpoint = checkpoint
+        self.settings = {name: settings[name] for name in _SHOWN_SETTINGS if settings.get(name) is not None}
+        self.results = results if "test_f1" in results else {}
+        self.datasets: list[Any] = datasets if isinstance(datasets, list) else [datasets]  # None for a user's file
+        self.hub_datasets = list(
+            filter(None, (DATASETS[name].hub_id if name in DATASETS else name for name in self.datasets))
+        )
+        self.base_models = [name.partition("@")[0] for name in checkpoint.base_models]
+        self.is_demo = self.datasets == ["demo"]
+
+    def notices(self, processor: Preprocessor) -> list[str]:
+        """Return what anyone must know before they trust a score."""
+        notices = []
+        if self.is_demo:
+            notices.append("This model was trained on the synthetic demo set. It knows nothing about real sarcasm.")
+        if processor.text_cleaning == "leaky":
+            notices.append(
+                "This model was trained with leaky text cleaning. On MMSD that lets it read the label from stray "
+                "spaces: its scores are inflated, and it finds almost no sarcasm in text that people type."
+            )
+        return [*notices, *self.checkpoint.scoring_config.cautions]
+
+    def describe_test_set(self, processor: Preprocessor) -> str:
+        names = (
+            DATASETS[name].title if name in DATASETS else name or "the author's own posts" for name in self.datasets
+        )
+        leak = ", with the whitespace leak open" if processor.text_cleaning == "leaky" else ""
+        return f"{self.results['test_rows']:,} test posts of {' and '.join(dict.fromkeys(names))}{leak}"
+
+
+def make_model_card(
+    record: RunRecord,
+    detector: Any,
+    repo: str,
     revision: str | None,
     licence: str | None,
-    detect: FilmSarcPipeline,
-    record: Record,
-    examples: list[dict[str, Any]],
-    answers: list[list[dict[str, Any]]],
+    examples: list[Any],
+    answers: list[Any],
 ) -> ModelCard:
-    """`answers` holds the pipeline's two labels for each example."""
-    processor, pairs = detect.processor, list(zip(examples, answers, strict=True))
-    data = _metadata(repo_id, licence, record, processor)
-    data["widget"] = [
-        {
-            "example_title": f"Example {number}",
-            "text": " ".join(post["text"].split()),
-            "output": [{"label": one["label"], "score": round(one["score"], 4)} for one in answer],
-        }
-        for number, (post, answer) in enumerate(pairs, 1)
-    ]
-    at = f", revision={revision!r}" if revision else ""
+    """`answers` holds the detector's two labels for each example."""
+    config, processor = detector.config, detector.processor
+    metadata = _metadata(record, processor, repo, licence)
+    metadata["widget"] = _widget(detector, examples)
+    revision_argument = f", revision={revision!r}" if revision else ""
     post = {key: repr(value) for key, value in examples[0].items()}
     if "image" in post:
-        post["image"] = f"hf_hub_download({repo_id!r}, {post['image']}{at})"
-    return ModelCard.from_template(
-        data,
-        template_str=Path(__file__).with_suffix(".md").read_text(encoding="utf-8"),
-        name=data.model_name,
-        notices=record.notices(processor),
-        source=f"{repo_id!r}{at}",
-        post=post,
-        config=detect.model.config,
-        processor=processor,
-        max_posts=handler.MAX_POSTS,
-        examples=pairs,
-        literal=literal,
-        own_card=record.own_card,
-        results=_results(record),
-        test_set=record.results and _test_set(record, processor),
-        majority=record.results.get("test_majority_accuracy"),
-        training=_training(detect, record),
-        is_benchmark=PHOTO_DATASET in record.hub_datasets,
-    )
-
-
-def _metadata(repo_id: str, licence: str | None, record: Record, processor: FilmSarcProcessor) -> ModelCardData:
-    is_demo, only = record.datasets == ["demo"], record.datasets[0] if len(record.datasets) == 1 else None
-    results = [
-        EvalResult(
-            task_type="text-classification",
-            task_name="Multimodal sarcasm detection",
-            dataset_type=record.hub_datasets[0]
-            if only and record.hub_datasets
-            else "synthetic"
-            if is_demo
-            else "private",
-            dataset_name=_test_set(record, processor),
-            dataset_config=NAMED[only].hub_config if only in NAMED else None,
-            dataset_split="test",
-            metric_type=name,
-            metric_value=record.results[f"test_{name}"],
-        )
-        for name in NAMES
-        if record.results
-    ]
-    return ModelCardData(
-        library_name="transformers",
-        pipeline_tag="text-classification",  # the Hub has no tag for classifying a text with a picture
-        tags=["filmsarc", TASK, "multimodal", *(["synthetic"] if is_demo else [])],
-        license=licence or ("apache-2.0" if is_demo else "unknown"),
-        base_model=record.base_models or None,
-        # With two base models, the Hub would take this one for a merge.
-        base_model_relation="finetune" if record.base_models else None,
-        datasets=record.hub_datasets or None,
-        model_name=repo_id.split("/")[-1],
-        eval_results=results or None,
-    )
-
-
-def _test_set(record: Record, processor: FilmSarcProcessor) -> str:
-    names = (NAMED[name].title if name in NAMED else name or "the author's own posts" for name in record.datasets)
-    leak = ", with the whitespace leak open" if processor.text_cleaning == "leaky" else ""
-    return f"{record.results['test_rows']:,} test posts of {' and '.join(dict.fromkeys(names))}{leak}"
-
-
-def _results(record: Record) -> str:
-    prefixes = {"test": "The posts as given", "test_tagged": "With the built-in tagger's attributes"}
-    names = [name for name in (*NAMES, "ece") if f"test_{name}" in record.results]
-    rows = [
-        [title, *(f"{record.results[f'{prefix}_{name}']:.4f}" for name in names)]
-        for prefix, title in prefixes.items()
-        if f"{prefix}_f1" in record.results
-    ]
-    return table(["Input", *names], rows) if rows else ""
-
-
-def _training(detect: FilmSarcPipeline, record: Record) -> dict[str, object]:
-    config = detect.model.config
-    return {
-        "parameters": f"{detect.model.num_parameters():,}",
+        post["image"] = f"hf_hub_download({repo!r}, {post['image']}{revision_argument})"
+    training = {
+        "parameters": f"{detector.model.num_parameters():,}",
         "base models": ", ".join(record.base_models) or None,
         "without": ", ".join(config.without) or None,
         "text_layers": config.text_config.num_hidden_layers if config.has_text_encoder else None,
         "attribute_layers": getattr(config.attribute_config, "num_hidden_layers", None),
-        "text_cleaning": detect.processor.text_cleaning,
+        "text_cleaning": processor.text_cleaning,
         "training posts": record.results.get("train_rows"),
-        **record.settings,
-        "epochs run": record.results.get("epochs"),
-        "temperature": config.temperature,
+        **(record.settings if record.results.get("epochs") != 0 else {"fine-tuning": "head correction"}),
+        "epochs run": record.results.get("epochs") or None,
+        "temperature": round(config.temperature, 4),
         "threshold": round(config.threshold, 4),
     }
+    return ModelCard.from_template(
+        metadata,
+        template_str=Path(__file__).with_suffix(".md").read_text(encoding="utf-8"),
+        name=metadata.model_name,
+        notices=record.notices(processor),
+        source=f"{repo!r}{revision_argument}",
+        post=post,
+        config=config,
+        processor=processor,
+        max_posts=MAX_POSTS,
+        examples=[(example, both[0]) for example, both in zip(examples, answers, strict=True)],
+        escape=escape_markdown,
+        shipped_card=_shipped_card(record.checkpoint),
+        results=_results_table(record.results),
+        test_set=record.results and record.describe_test_set(processor),
+        majority=record.results.get("test_majority_accuracy"),
+        training=training,
+        is_benchmark=MMSD_HUB_ID in record.hub_datasets,
+    )
+
+
+def _widget(detector: Any, examples: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The widget shows only a text, so its output is that of the text alone, where the model can score that."""
+    if detector.config.needs_image or detector.config.needs_attributes:
+        return []
+    texts = dict.fromkeys(" ".join(post["text"].split()) for post in examples if "context" not in post)
+    answers = {text: detector(text, top_k=None) for text in texts}
+    return [
+        {"text": text, "output": [{"label": answer["label"], "score": round(answer["score"], 4)} for answer in both]}
+        for text, both in answers.items()
+        if both[0]["label"]
+    ]
+
+
+def _shipped_card(checkpoint: Checkpoint) -> str:
+    """Return the sections of a shipped model's own card, without its links into this repository."""
+    if not checkpoint.is_shipped:
+        return ""
+    card = (checkpoint.folder / "README.md").read_text(encoding="utf-8")
+    return re.sub(r"\[([^\]]+)\]\((?!https?:)[^)]*\)", r"\1", card[card.find("## ") :])
+
+
+def _metadata(record: RunRecord, processor: Preprocessor, repo: str, licence: str | None) -> ModelCardData:
+    only_dataset = record.datasets[0] if len(record.datasets) == 1 else None
+    dataset_type = "synthetic" if record.is_demo else "private"
+    results = [
+        EvalResult(
+            task_type="text-classification",
+            task_name="Multimodal sarcasm detection",
+            dataset_type=record.hub_datasets[0] if only_dataset and record.hub_datasets else dataset_type,
+            dataset_name=record.describe_test_set(processor),
+            dataset_config=DATASETS[only_dataset].hub_config if only_dataset in DATASETS else None,
+            dataset_split="test",
+            metric_type=name,
+            metric_value=record.results[f"test_{name}"],
+        )
+        for name in (METRICS if record.results else ())
+    ]
+    return ModelCardData(
+        library_name="transformers",
+        pipeline_tag="text-classification",  # the Hub has no tag for classifying a text with an image
+        tags=["filmsarc", "sarcasm-detection", "multimodal", *(["synthetic"] if record.is_demo else [])],
+        license=licence or ("apache-2.0" if record.is_demo else "unknown"),
+        base_model=record.base_models or None,
+        # With two base models, the Hub would take this one for a merge.
+        base_model_relation="finetune" if record.base_models else None,
+        datasets=record.hub_datasets or None,
+        model_name=repo.split("/")[-1],
+        eval_results=results or None,
+    )
+
+
+def _results_table(results: dict[str, Any]) -> str:
+    titles = {"test": "The posts as given", "test_tagged": "With the built-in tagger's attributes"}
+    names = [name for name in (*METRICS, "ece") if f"test_{name}" in results]
+    rows = [
+        [title, *(f"{results[f'{prefix}_{name}']:.4f}" for name in names)]
+        for prefix, title in titles.items()
+        if f"{prefix}_f1" in results
+    ]
+    return markdown_table(["Input", *names], rows) if rows else ""

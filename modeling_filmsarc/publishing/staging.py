@@ -1,4 +1,4 @@
-"""Writing the files of a model repo and of its Space. They are made anew, so nothing else can slip in."""
+"""Writing the files of a model repo and of its Space. They are all made anew, so nothing else can slip in."""
 
 import base64
 import json
@@ -14,99 +14,137 @@ from typing import Any
 
 from huggingface_hub import SpaceCardData
 
-import filmsarc_command
+from ..data.demo import showcase_posts
+from ..errors import CheckpointError, TableError
+from ..inference.checkpoint import DEFAULT_MODEL, SHIPPED_FOLDER, Checkpoint
+from ..post import Post
+from ..switches import ScoringConfig
+from ..tables.columns import PostReader, TableOptions, readable_fields, required_fields
+from ..tables.files import write_json
+from ..tables.images import check_images, make_thumbnail
+from ..tables.readers import Table
+from ..tables.sources import Source
+from .card import RunRecord, make_model_card
 
-from ..data.files import write_json
-from ..errors import InputError
-from ..inference.checkpoints import Checkpoint, write_held_out
-from ..inference.seen_posts import SEEN_FILE
-from ..pipeline_filmsarc import FilmSarcPipeline
-from .card import model_card
-from .examples import FOLDER, write_examples
-from .record import read_record
-
-_HERE = Path(__file__).parent
-_CORE_NEEDS = ("pi-heif", "pillow", "torch", "torchvision", "transformers")
+EXAMPLES_FOLDER = "examples"
+SPACE_FILE = "space.json"
+MAX_EXAMPLES, MAX_EXAMPLE_SIDE = 8, 512
 TOLERANCE = 1e-5
+_HERE = Path(__file__).parent
+_REQUIREMENTS = ("ftfy", "pi-heif", "pillow", "py3langid", "pydantic", "torch", "torchvision", "transformers")
+_RUN_HANDLER = """
+import json, runpy, sys
+sys.modules["modeling_filmsarc"] = None  # importing the package now fails
+handler = runpy.run_path(sys.argv[1] + "/handler.py")["EndpointHandler"](sys.argv[1], device="cpu")
+print("\\n" + json.dumps(handler(json.load(sys.stdin))))
+"""
 
 
 def stage_model(
-    checkpoint: Checkpoint, folder: Path, repo_id: str, revision: str | None, licence: str | None, table: str | None
+    checkpoint: Checkpoint,
+    folder: Path,
+    repo: str,
+    revision: str | None,
+    licence: str | None,
+    examples_table: str | None,
 ) -> dict[str, Any]:
-    """Fill `folder`, prove that it works alone, and return what a Space must know of it."""
-    model, processor = checkpoint.load()
-    record = read_record(checkpoint)
-    examples = write_examples(folder, checkpoint, table)
-    posts = [{**post, "image": (folder / post["image"]).read_bytes()} if "image" in post else post for post in examples]
-    detect = FilmSarcPipeline(model, processor=processor, device="cpu")
-    answers = detect(posts, top_k=None)
+    """Fill `folder`, check that it works without this package, and return what a Space must know of it."""
+    detector: Any = checkpoint.load_detector("cpu", "float32")
+    record = RunRecord(checkpoint)
+    examples = write_examples(folder, checkpoint, examples_table)
+    posts = [post | {"image": (folder / post["image"]).read_bytes()} if "image" in post else post for post in examples]
+    answers = detector(posts, top_k=None)
 
-    detect.save_pretrained(folder)
-    write_json(folder / SEEN_FILE, checkpoint.seen_posts.to_record())
+    detector.save_pretrained(folder)
     shutil.copyfile(_HERE / "handler.py", folder / "handler.py")
-    needs = ["onnxruntime", "rapidocr"] if model.config.reads_writing else []
-    _write_requirements(folder, *needs, "py3langid")
-    model_card(repo_id, revision, licence, detect, record, examples, answers).save(folder / "README.md")
-    check_alone(folder, posts, answers)
-    return {
-        "model": repo_id,
-        "revision": revision,
-        "notices": record.notices(processor),
-        "examples": examples,
-    }
+    packages = [*(["onnxruntime", "rapidocr"] if detector.config.reads_writing else []), *_REQUIREMENTS]
+    (folder / "requirements.txt").write_text("".join(f"{name}>={_lower_bound(name)}\n" for name in packages))
+    make_model_card(record, detector, repo, revision, licence, examples, answers).save(folder / "README.md")
+    check_standalone(folder, posts, answers)
+    return {"model": repo, "revision": revision, "notices": record.notices(detector.processor), "examples": examples}
 
 
-def check_alone(folder: Path, posts: list[dict[str, Any]], expected: list[list[dict[str, Any]]]) -> None:
-    """Score the posts through the folder's own handler, offline and without this package, and compare."""
-    inputs = [{**post, "image": base64.b64encode(post.get("image", b"")).decode()} for post in posts]
+def check_standalone(folder: Path, posts: list[dict[str, Any]], expected: list[list[dict[str, Any]]]) -> None:
+    """Score the posts through the folder's own handler, offline and in another process, and compare."""
+    inputs = [post | {"image": base64.b64encode(post.get("image", b"")).decode()} for post in posts]
     with tempfile.TemporaryDirectory() as home:
-        isolation = {"HF_HOME": home, "HF_MODULES_CACHE": home, "HF_HUB_OFFLINE": "1"}
         process = subprocess.run(
-            [sys.executable, "-B", "-P", _HERE / "isolated.py", folder.absolute()],
+            [sys.executable, "-B", "-P", "-c", _RUN_HANDLER, folder.absolute()],
             input=json.dumps({"inputs": inputs, "parameters": {"top_k": None}}),
-            env={**os.environ, **isolation},
+            env=os.environ | {"HF_HOME": home, "HF_MODULES_CACHE": home, "HF_HUB_OFFLINE": "1"},
             capture_output=True,
             text=True,
             errors="replace",
         )
     if process.returncode:
         cause = (process.stderr.strip() or f"exit status {process.returncode}").splitlines()[-1]
-        raise InputError(f"The staged model does not work without filmsarc, so nothing was uploaded: {cause}")
-    for ours, theirs in zip(expected, json.loads(process.stdout.splitlines()[-1]), strict=True):
-        scores = {one["label"]: one["score"] for one in theirs}
-        if not all(abs(one["score"] - scores[one["label"]]) <= TOLERANCE for one in ours):
-            raise InputError(f"The staged model gives {theirs} for the checkpoint's {ours}, so nothing was uploaded.")
+        raise CheckpointError(f"The staged model does not work without filmsarc, so nothing was uploaded: {cause}")
+    for (ours, *_), (theirs, *_) in zip(expected, json.loads(process.stdout.splitlines()[-1]), strict=True):
+        if not abs((ours["probability"] or 0) - (theirs["probability"] or 0)) <= TOLERANCE:
+            raise CheckpointError(f"The staged model gives {theirs} instead of {ours}, so nothing was uploaded.")
 
 
-def stage_space(folder: Path, checkpoint: Checkpoint, model_folder: Path, space: dict[str, Any]) -> None:
-    """It carries the package's source, since the page reads tables as the commands do."""
+def stage_space(folder: Path, model_folder: Path, space: dict[str, Any]) -> None:
+    """A Space carries the package's source, since the web app reads tables as the commands do."""
     unused = shutil.ignore_patterns("__pycache__", "shipped", "commands", "studies", "training")
     shutil.copytree(_HERE.parent, folder / _HERE.parent.name, ignore=unused)
-    shutil.copyfile(filmsarc_command.__file__, folder / "filmsarc_command.py")
-    shutil.copyfile(_HERE / "space_app.py", folder / "app.py")
-    held_out = enumerate(checkpoint.held_out())  # for the report's error rates
-    write_held_out(folder, ((n, *row) for n, (scores, labels) in held_out for row in zip(labels, scores, strict=True)))
-    if (model_folder / FOLDER).exists():
-        shutil.copytree(model_folder / FOLDER, folder / FOLDER)
-    write_json(folder / "space.json", space)
-    needs = (line for line in requires("filmsarc") or () if "extra ==" not in line)
-    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in needs))
-    data = SpaceCardData(
+    shutil.copyfile(_HERE / "space_app.py.txt", folder / "app.py")
+    if (model_folder / EXAMPLES_FOLDER).exists():
+        shutil.copytree(model_folder / EXAMPLES_FOLDER, folder / EXAMPLES_FOLDER)
+    write_json(folder / SPACE_FILE, space)
+    requirements = (line for line in requires("filmsarc") or () if "extra ==" not in line)
+    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
+    metadata = SpaceCardData(
         title="Is it sarcastic?",
         sdk="gradio",
-        sdk_version=_lower_bounds()["gradio"],
-        python_version="3.12",  # ZeroGPU has no 3.11.
+        sdk_version=_lower_bound("gradio"),
+        python_version="3.12",  # ZeroGPU has no 3.11
         app_file="app.py",
         models=[space["model"]],
     )
-    text = f"---\n{data.to_yaml()}\n---\n\nA page on which to try `{space['model']}`.\n"
-    (folder / "README.md").write_text(text, encoding="utf-8")
+    card = f"---\n{metadata.to_yaml()}\n---\n\nA web app for trying `{space['model']}`.\n"
+    (folder / "README.md").write_text(card, encoding="utf-8")
 
 
-def _write_requirements(folder: Path, *more: str) -> None:
-    bounds = _lower_bounds()
-    (folder / "requirements.txt").write_text("".join(f"{name}>={bounds[name]}\n" for name in (*more, *_CORE_NEEDS)))
+def write_examples(folder: Path, checkpoint: Checkpoint, table: str | None) -> list[dict[str, Any]]:
+    """Return the posts that a card or the web app shows, and write their images under `folder`.
+
+    They are the user's, the starter's or drawn ones, and never training posts.
+    """
+    config, posts = checkpoint.scoring_config, showcase_posts()
+    if table:
+        posts = _read_examples(Path(table), config)
+    elif config.picture_as_words and checkpoint.base_models and not config.needs_attributes:
+        posts = _read_examples(SHIPPED_FOLDER / DEFAULT_MODEL / EXAMPLES_FOLDER / "posts.csv", config)
+        posts = [post for post in posts if config.reads_context or not post.context]
+    examples = []
+    for number, post in enumerate(posts, 1):
+        example: dict[str, Any] = {"text": post.text}
+        if config.reads_context and post.context:
+            example["context"] = post.context
+        if config.reads_images and post.image:
+            example["image"] = f"{EXAMPLES_FOLDER}/{number}.png"
+            (folder / EXAMPLES_FOLDER).mkdir(exist_ok=True)
+            make_thumbnail(post.image, MAX_EXAMPLE_SIDE).save(folder / example["image"])
+        if post.attributes and (config.needs_attributes or table):
+            example["attributes"] = post.attributes
+        examples.append(example)
+    return examples
 
 
-def _lower_bounds() -> dict[str, str]:
-    return dict(re.findall(r"^([\w-]+)>=([\d.]+)", "\n".join(requires("filmsarc") or ()), re.MULTILINE))
+def _read_examples(path: Path, config: ScoringConfig) -> list[Post]:
+    table = Table(path)
+    if not 1 <= table.count <= MAX_EXAMPLES:
+        raise TableError(f"--examples takes 1 to {MAX_EXAMPLES} posts, and {path} has {table.count:,}.")
+    required = ["text", *required_fields(config)]
+    reader = PostReader(Source.from_table(table, path.parent), TableOptions(), required, readable_fields(config))
+    posts = [reader.read(number, row) for number, row in table]
+    check_images(posts, config.needs_image)
+    for post in posts:
+        if post.error or (config.needs_attributes and not post.attributes):
+            raise TableError(f"{post.location}: {post.error or 'this checkpoint needs attributes'}")
+    return posts
+
+
+def _lower_bound(package: str) -> str:
+    return dict(re.findall(r"^([\w-]+)>=([\d.]+)", "\n".join(requires("filmsarc") or ()), re.MULTILINE))[package]

@@ -1,137 +1,136 @@
-"""The settings of a run. What the user has given wins over the preset, and that over the paper's values."""
+"""The training arguments: transformers' own, with the paper's values as defaults, and those of our recipe."""
 
-from dataclasses import dataclass, field, fields
-from pathlib import Path
-from typing import Any
+import logging
+import math
+import multiprocessing
+import os
+from copy import copy
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from transformers import TrainingArguments
 
-from ..branches import BRANCHES, Branches, checked_branches
-from ..configuration_filmsarc import GENERATORS, POOLINGS, FilmSarcConfig
-from ..data.columns import DataOptions
-from ..data.named import DATASET_HELP
-from ..data.posts import check_options
-from ..errors import InputError
-from ..inference.checkpoints import Checkpoint
-from ..text import CLEANINGS
-from .checks import check_installed, check_values
-from .presets import PRESETS, default_cleaning, default_preset, preset_values
-from .recipe import Recipe, keep_to_one_gpu, training_defaults
+from ..errors import ArgumentError
+from ..inference.hardware import count_threads, has_accelerator, has_native_bfloat16, has_native_float16
+from ..switches import option
 
-MAX_EPOCHS = 12
+logger = logging.getLogger(__name__)
 
-
-def _flag(default: Any, text: str, **more: Any) -> Any:
-    return field(default=default, metadata={"help": text, **more})
+CLASS_WEIGHTS = ("none", "balanced")
 
 
 @dataclass
-class DataArguments(DataOptions):
-    dataset: list[str] = field(default_factory=lambda: ["demo"], metadata={"help": f"One or more of: {DATASET_HELP}"})
-    repeats: list[int] | None = _flag(None, "For each dataset, how often an epoch shows its training posts.")
+class FilmSarcTrainingArguments(TrainingArguments):
+    """`TrainingArguments` with the settings of filmsarc's recipe. The defaults are the paper's.
+
+    Args:
+        output_dir: The folder for checkpoints.
+        learning_rate: The rate of the text encoders. FiLM, the head and the vision model have rates of their own.
+        kwargs: Any other field of this class or of `TrainingArguments`. docs/flags.md lists them.
+
+    Example:
+        >>> from modeling_filmsarc import FilmSarcTrainingArguments
+        >>> FilmSarcTrainingArguments("runs/mine", lora_rank=8, use_cpu=True).film_learning_rate
+        0.0003
+    """
+
+    learning_rate: float = option(1e-6, "The learning rate of the text encoders' top layer. 0 freezes them.")
+    weight_decay: float = option(1e-2, "The weight decay of all but FiLM.")
+    warmup_steps: float = option(0.1, "The number of warm-up steps or, below 1, their fraction.")
+    num_train_epochs: float = option(15, "The number of epochs.")
+    per_device_train_batch_size: int = option(32, "The batch size on each device in training.")
+    per_device_eval_batch_size: int = option(32, "The batch size on each device in evaluation.")
+    train_sampling_strategy: str = option("group_by_length", "group_by_length, random or sequential.")
+
+    film_learning_rate: float = option(3e-4, "The learning rate of the FiLM generator and network.")
+    head_learning_rate: float = option(1e-4, "The learning rate of co-attention and the classifier.")
+    vision_learning_rate: float = option(1e-6, "The learning rate of the vision model.")
+    layer_decay: float = option(1.0, "Each layer of a text encoder learns at this fraction of the rate above it.")
+    film_weight_decay: float = option(1e-5, "The weight decay of FiLM.")
+    class_weight: str = option("none", "balanced gives each label the same total weight.", choices=CLASS_WEIGHTS)
+    augment: bool = option(True, "Crop each image at random, and jitter its colours.")
+    freeze_vision: bool = option(False, "Train on the vision model's cached features, without augmentation.")
+    tune_vision_layers: int | None = option(None, "Train only this many of the vision model's last layers.")
+    calibrate: bool = option(True, "Fit the temperature and the threshold on validation.")
+    expected_share: float | None = option(None, "Calibrate for this prevalence of sarcasm. The threshold is then 0.5.")
+    lora_rank: int = option(0, "Train LoRA adapters of this rank, instead of the text encoders' weights.")
+    lora_layers: int | None = option(None, "Only this many of the top layers get adapters.")
+    fit_tagger: bool = option(True, "Fit the tagger to the training posts' attributes.")
+    tagger_pictures: int | None = option(None, "Fit the tagger on a random subset of this many images.")
+    as_writing: float = option(0.0, "The fraction of text-only posts that are shown as the OCR text of an image.")
+    add_marks: float = option(0.0, "The fraction of posts that get a sarcasm tag and the label sarcastic.")
+    context_dropout: float = option(0.2, "The fraction of contexts that training hides.")
+    dataset_bias: bool = option(False, "Give each dataset its own bias in training.")
+
+    def __post_init__(self) -> None:
+        self.validate_recipe()
+        super().__post_init__()
+
+    @classmethod
+    def from_arguments(cls, args: TrainingArguments, **recipe: Any) -> Self:
+        """Return a copy of any `TrainingArguments` with these settings of the recipe."""
+        converted: Any = copy(args)
+        if not isinstance(args, cls):
+            converted.__class__ = cls
+        vars(converted).update(recipe)
+        converted.validate_recipe()
+        return converted
+
+    def validate_recipe(self) -> None:
+        share, layers = self.expected_share, self.lora_layers
+        rules = {
+            "class_weight": (self.class_weight in CLASS_WEIGHTS, " or ".join(CLASS_WEIGHTS)),
+            "layer_decay": (0 < self.layer_decay <= 1, "above 0 and at most 1"),
+            "expected_share": (
+                share is None or (self.calibrate and 0 < share < 1),
+                "between 0 and 1, with `calibrate`",
+            ),
+            "lora_layers": (layers is None or (self.lora_rank and layers > 0), "above 0, with a `lora_rank`"),
+            "tagger_pictures": (self.tagger_pictures is None or self.tagger_pictures > 0, "above 0"),
+            "as_writing": (0 <= self.as_writing <= 0.5, "from 0 to 0.5"),
+            "add_marks": (0 <= self.add_marks <= 0.5, "from 0 to 0.5"),
+            "context_dropout": (0 <= self.context_dropout <= 1, "from 0 to 1"),
+        }
+        for name in (field.name for field in fields(self)):
+            if name.endswith(("learning_rate", "weight_decay", "lora_rank", "tune_vision_layers")):
+                rules[name] = (0 <= (getattr(self, name) or 0) < math.inf, "0 or more")
+        for name, (is_valid, expected) in rules.items():
+            if not is_valid:
+                raise ArgumentError(f"`{name}` must be {expected}, not {getattr(self, name)}.")
+
+    def use_one_gpu(self) -> None:
+        """With several GPUs and no launcher, the Trainer would use `nn.DataParallel`, which this model cannot use."""
+        if self.n_gpu > 1:
+            logger.warning("Using one of the %s GPUs. To use all, start with `accelerate launch`.", self.n_gpu)
+            self._n_gpu = 1  # there is no public way, and the Trainer does the same for a model that spans GPUs
 
 
-@dataclass
-class ModelArguments(Branches):
-    """The shape of a new model. A checkpoint that is fine-tuned keeps its own, but for a cleaning that is asked for."""
-
-    without: list[str] = field(default_factory=list, metadata={"help": "Branches to leave out.", "choices": BRANCHES})
-    text_model: str = _flag("FacebookAI/roberta-base", "A Hub id, a folder, tiny, tiny-bert or tiny-electra.")
-    text_layers: int | None = _flag(1, "How many of its layers read the text, or all.")
-    attribute_layers: int | None = _flag(None, "How many read the attributes. By default, all.")
-    shared_encoder: bool = _flag(False, "The text's encoder reads the attributes too, as a second sentence.")
-    scaled_coattention: bool = _flag(False, "Keep co-attention's tanh from saturating, and average its output.")
-    vision_model: str = _flag("microsoft/resnet-50", "A ResNet, SigLIP, CLIP or ViT: a Hub id, a folder, or tiny.")
-    agreement: bool = _flag(
-        True, "With a SigLIP or a CLIP, add how well its text and picture embeddings agree to the fusion."
-    )
-    film_generator: str = _flag("gru", "What reads the text for FiLM.", choices=GENERATORS)
-    picture_dropout: float = _flag(0.0, "The share of pictures hidden in training. Above 0, a post may lack one.")
-    word_vectors: str = _flag("glove", "For the GRU: glove (from the Hub), a text or zip file, or none.")
-    text_cleaning: str = _flag(
-        "light", "The preset's, benchmark for mmsd and mmsd2, or light.", choices=list(CLEANINGS)
-    )
-    picture_as_words: bool = _flag(False, "Leave FiLM out, and give the model only words about the picture.")
-    reads_writing: bool = _flag(False, "Also read what is written in the picture.")
-    reads_context: bool = _flag(False, "Also read the post that is answered. This is on if a training post has one.")
-    pooling: str = _flag("cls", "What stands for the text in the fusion.", choices=POOLINGS)
-    passage_tokens: int = _flag(0, "Above 0, score a longer text in passages of this size. The highest counts.")
-    image_size: int = _flag(224, "The side of the square that a ResNet reads.")
-    word_size: int = _flag(FilmSarcConfig.word_size, "The length of word vectors that start at random.")
-    gru_size: int = _flag(FilmSarcConfig.gru_size, "The width of the GRU.")
-    film_blocks: int = _flag(FilmSarcConfig.film_blocks, "The number of FiLMed blocks.")
-    film_channels: int = _flag(FilmSarcConfig.film_channels, "The channels in each.")
-    film_head_channels: int = _flag(FilmSarcConfig.film_head_channels, "The channels that are pooled after them.")
-    film_output_size: int = _flag(FilmSarcConfig.film_output_size, "The length of the FiLM branch's output.")
+RECIPE_FIELDS = FilmSarcTrainingArguments.__dataclass_fields__.keys() - TrainingArguments.__dataclass_fields__.keys()
 
 
-@dataclass
-class RunArguments:
-    preset: str = _flag("paper", "Defaults for other flags: siglip for your own data.", choices=list(PRESETS))
-    model_name_or_path: str | None = _flag(None, "A checkpoint to fine-tune, such as starter.")
-    min_steps: int = _flag(0, f"Add epochs, up to {MAX_EPOCHS}, until a small dataset gives this many steps.")
-    min_batch_size: int | None = _flag(None, "To reach --min_steps, first shrink the batches, down to this size.")
-    max_train_samples: int | None = _flag(None, "Train on a seeded random subset.")
-    max_eval_samples: int | None = _flag(None, "The same for validation and for test.")
-    test: bool = _flag(True, "Test the model. --no_test reports on validation instead, for tuning.")
-    overwrite_output_dir: bool = _flag(False, "Replace the run that is in --output_dir.")
-    keep_checkpoints: bool = _flag(False, "Keep the checkpoint-N folders after the run has finished.")
-
-
-@dataclass
-class Settings:
-    data: DataArguments
-    model: ModelArguments
-    run: RunArguments
-    recipe: Recipe
-    training: TrainingArguments
-    values: dict[str, Any]  # every flag that has a value of ours or of the user's
-    start: Checkpoint | None  # that is fine-tuned
-    needs_pictures: bool  # the user has ruled out posts without one
-    split_seed: int | None = None  # a study fixes the splits and subsets, while the order of batches follows its seeds
-    fold: tuple[int, int] | None = None  # which of how many is the test split, in place of the data's own splits
-
-    @property
-    def data_seed(self) -> int:
-        if self.split_seed is not None:
-            return self.split_seed
-        return self.training.seed if self.training.data_seed is None else self.training.data_seed
-
-
-OUR_ARGUMENTS = (DataArguments, ModelArguments, RunArguments, Recipe)
-
-
-def plain_defaults() -> dict[str, Any]:
-    """Our own flags' values before any preset. A new flag's must be what earlier releases did without it."""
-    return {name: value for kind in OUR_ARGUMENTS for name, value in vars(kind()).items()}
-
-
-def settings_from(given: dict[str, Any]) -> Settings:
-    datasets = given.get("dataset", ["demo"])
-    fixed = [f"--{one.name}" for one in fields(ModelArguments) if one.name in given.keys() - {"text_cleaning"}]
-    if fixed and "model_name_or_path" in given:
-        raise InputError(f"{', '.join(fixed)} cannot be set with --model_name_or_path: a checkpoint keeps its own.")
-    start = Checkpoint(given["model_name_or_path"]) if "model_name_or_path" in given else None
-    preset = given.get("preset") or default_preset(datasets, start)
-    values = {
-        **plain_defaults(),
-        **training_defaults(given),
-        "text_cleaning": default_cleaning(datasets),
-        **preset_values(preset, given, start),
-        "preset": preset,
-        **({"text_cleaning": None} if start else {}),
-        "output_dir": str(Path("runs") / (Path(datasets[0]).stem or "filmsarc")),
-        **given,
+def dependent_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the defaults that depend on this machine, or on the arguments that are given."""
+    use_cpu = given.get("use_cpu", not has_accelerator() or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true")
+    has_precision = given.get("fp16") or os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
+    evaluation = given.get("eval_strategy", "epoch")
+    saving = given.get("save_strategy", "epoch" if evaluation == "no" else evaluation)
+    # On a CPU, workers would take the cores from the model. Spawned ones would import torch anew for each pass.
+    has_workers = not use_cpu and multiprocessing.get_all_start_methods()[0] == "fork"
+    defaults = {
+        "eval_strategy": "steps" if saving == "steps" else "epoch",
+        "save_strategy": saving,
+        "save_total_limit": 1,  # the best checkpoint is kept too
+        "load_best_model_at_end": evaluation != "no" and saving != "no",
+        "metric_for_best_model": "f1",
+        "logging_steps": 50,
+        "use_cpu": use_cpu,
+        "bf16": not has_precision and has_native_bfloat16(use_cpu),
+        "dataloader_num_workers": min(8, count_threads() // 2) if has_workers else 0,
+        "ddp_find_unused_parameters": False,
+        "ddp_timeout": 24 * 3600,  # the other processes wait while the first downloads the images
     }
-    values["without"] = checked_branches(values["without"], values["picture_as_words"], values["reads_writing"])
-    check_values(values)
-    parts: list[Any] = []
-    for kind in (*OUR_ARGUMENTS, TrainingArguments):
-        try:
-            parts.append(kind(**{one.name: values[one.name] for one in fields(kind) if one.name in values}))
-        except (ValueError, TypeError) as error:
-            raise InputError(" ".join(str(error).split())) from None
-    check_options(datasets, parts[0])
-    check_installed(parts[-1])
-    keep_to_one_gpu(parts[-1])
-    return Settings(*parts, values, start, given.get("picture_dropout") == 0)  # type: ignore[call-arg]
+    if not (use_cpu or has_precision or "bf16" in given or defaults["bf16"]) and has_native_float16():
+        defaults["fp16"] = True
+    if saving == "steps":
+        defaults["eval_steps"] = defaults["save_steps"] = given.get("save_steps", given.get("eval_steps", 500))
+    return defaults

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..data.named import NAMED
-from ..inference.checkpoints import SETTINGS_FILE, Checkpoint
+from ..data.registry import DATASETS
+from ..inference.checkpoint import SETTINGS_FILE, Checkpoint
 
 _WHOLE_ENCODER = {
     "vision_model": "google/siglip-base-patch16-224",
@@ -61,8 +61,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bf16": False,  # at this size, casting costs more than it saves
     },
 }
-LORA_RATES = {"learning_rate": 3e-4, "layer_decay": 1.0}  # adapters start at zero, and need larger steps
-_UNDONE_BY = {
+LORA_VALUES = {"learning_rate": 3e-4, "layer_decay": 1.0}  # adapters start at zero, and need larger steps
+# With --with_film, only the new branch and the head learn, on the vision model's cached features.
+WITH_FILM_VALUES = {"film_generator": "transformer", "freeze_vision": True, "head_learning_rate": 1e-4}
+FROZEN_TEXT_VALUES = {"learning_rate": 0.0, "lora_rank": 0}
+# A flag of the user's, and the preset's value that would undo it.
+_CONFLICTS = {
     "attribute_layers": "shared_encoder",
     "tune_vision_layers": "freeze_vision",
     "learning_rate": "layer_decay",
@@ -71,27 +75,38 @@ _UNDONE_BY = {
 }
 
 
-def default_preset(datasets: Sequence[str], start: Checkpoint | None = None) -> str:
-    """A checkpoint that is fine-tuned gets the rates of its own kind. Otherwise the first dataset decides."""
-    if start is None:
-        return NAMED[datasets[0]].preset if datasets[0] in NAMED else "siglip"
-    if (trained_as := start.record(SETTINGS_FILE).get("preset")) in PRESETS:
-        return trained_as
-    if start.config.picture_as_words:
+def default_preset(datasets: Sequence[str], parent: Checkpoint | None = None) -> str:
+    """A checkpoint that is fine-tuned gets the preset of its own kind. Otherwise the first dataset decides."""
+    if parent is None:
+        return DATASETS[datasets[0]].preset if datasets[0] in DATASETS else "siglip"
+    trained_with = parent.read_record(SETTINGS_FILE).get("preset")
+    if trained_with in PRESETS:
+        return trained_with
+    if parent.config.picture_as_words:
         return "starter"
-    if start.config.film_generator == "transformer":
+    if parent.config.film_generator == "transformer":
         return "siglip"
-    return "tiny" if start.config.gru_size == PRESETS["tiny"]["gru_size"] else "paper"
+    return "tiny" if parent.config.gru_size == PRESETS["tiny"]["gru_size"] else "paper"
 
 
-def preset_values(name: str, given: dict[str, Any], start: Checkpoint | None) -> dict[str, Any]:
-    """The preset, less the values that would undo a flag of the user's or do not fit the model."""
-    values = {key: value for key, value in PRESETS[name].items() if key not in map(_UNDONE_BY.get, given)}
-    shape = vars(start.config) if start else values | given
-    if not (shape.get("reads_writing") and shape.get("picture_as_words")):
+def preset_values(name: str, given: dict[str, Any], parent: Checkpoint | None) -> dict[str, Any]:
+    """Return the preset, without the values that would undo a given flag or do not fit the model."""
+    values = dict(PRESETS[name])
+    if given.get("with_film"):
+        values |= WITH_FILM_VALUES
+    if given.get("with_film") and parent and not given.keys() & {"learning_rate", "lora_rank", "lora_layers"}:
+        values |= FROZEN_TEXT_VALUES
+    if parent and parent.config.picture_as_words and parent.config.has_film:
+        values["freeze_vision"] = True
+    for flag in given.keys() & _CONFLICTS.keys():
+        values.pop(_CONFLICTS[flag], None)
+    switches = parent.config.switches if parent else values | given
+    if not (switches.get("reads_writing") and switches.get("picture_as_words")):
         values.pop("as_writing", None)
-    return values | LORA_RATES if given.get("lora_rank") and name != "tiny" else values
+    if given.get("lora_rank") and name != "tiny":
+        values |= LORA_VALUES
+    return values
 
 
 def default_cleaning(datasets: Sequence[str]) -> str:
-    return next(filter(None, (NAMED[name].cleaning for name in datasets if name in NAMED)), "light")
+    return next(filter(None, (DATASETS[name].cleaning for name in datasets if name in DATASETS)), "light")

@@ -1,0 +1,1 @@
+"""The web app of `filmsarc app`, and of a Space."""

@@ -1,0 +1,1 @@
+"""From a scored table to the prevalence of sarcasm in it."""
