@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint
+.PHONY: demo test test-fast test-oldest lint
 
 demo: .venv/.installed
 	$(BIN)/python train_hf.py --dataset demo --output_dir runs/demo --overwrite_output_dir
@@ -10,6 +10,10 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# The tests that need no training and no browser.
+test-fast: .venv/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 # The same tests on the oldest version of each library that pyproject.toml allows.
 test-oldest: | $(BIN)/pip

@@ -11,11 +11,6 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from modeling_filmsarc.data.columns import DataOptions, Wanted
-from modeling_filmsarc.data.posts import read_posts
-from modeling_filmsarc.data.splits import subset
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.scorer import Scorer
 
 PATHS = ("int8", "bf16", "onnx")
 
@@ -32,22 +27,22 @@ def main() -> None:
     checkpoint = Checkpoint(flags.checkpoint)
     sets = {}
     for name in flags.datasets:
-        posts = read_posts(name, DataOptions(data_dir=flags.data_dir), Wanted.by(checkpoint.scoring))
+        posts = read_posts(name, DataOptions(data_dir=flags.data_dir), FieldSelection.for_model(checkpoint.scoring_config))
         posts = subset([post for post in posts if post.split in ("validation", None)], flags.posts, 0)
         sets[name] = [replace(post, attributes=[]) for post in posts] if flags.use_tagger else posts
 
-    def scores(scorer: Scorer) -> dict[str, np.ndarray]:
+    def scores(scorer: PredictJob) -> dict[str, np.ndarray]:
         return {name: np.array(scorer.score_all(posts)) for name, posts in sets.items()}
 
-    plain = scores(Scorer(checkpoint, "cpu", precision="float32"))
+    plain = scores(PredictJob(checkpoint, "cpu", precision="float32"))
     for path in flags.paths:
         with tempfile.TemporaryDirectory() as folder:
             if path == "onnx":
                 checkpoint.export(Path(folder), "float32")
-            fast = scores(Scorer(Checkpoint(folder)) if path == "onnx" else Scorer(checkpoint, "cpu", precision=path))
+            fast = scores(PredictJob(Checkpoint(folder)) if path == "onnx" else PredictJob(checkpoint, "cpu", precision=path))
         for name, posts in sets.items():
             both, gaps = (plain[name], fast[name]), np.abs(fast[name] - plain[name])
-            same = [np.mean((both[0] >= cut) == (both[1] >= cut)) for cut in (0.5, checkpoint.scoring.threshold)]
+            same = [np.mean((both[0] >= cut) == (both[1] >= cut)) for cut in (0.5, checkpoint.scoring_config.threshold)]
             before, after = (roc_auc_score([post.label for post in posts], one) for one in both)
             print(
                 f"{path} on {len(posts)} posts of {name}: same verdict {same[0]:.1%} at 0.5 and {same[1]:.1%} at the "

@@ -1,7 +1,7 @@
 """Whether a large job survives three kills: `python benchmarks/kills.py CHECKPOINT [flags of predict]`. For Linux.
 
 It scores 200,000 made-up texts unbroken, then killed in one process, and then killed on Ray with two workers, of which
-one is killed too. The checkpoint should be a small one that needs no pictures.
+one is killed too. The checkpoint should be a small one that needs no images.
 """
 
 import csv
@@ -18,7 +18,6 @@ import pandas as pd
 import psutil
 from timing import filmsarc
 
-from modeling_filmsarc.data.demo import demo_posts
 
 POSTS, KILLS = 200_000, 3
 

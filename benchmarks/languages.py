@@ -8,16 +8,12 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from modeling_filmsarc.data.columns import Wanted
-from modeling_filmsarc.data.named import NAMED
-from modeling_filmsarc.evaluation.markdown import table
-from modeling_filmsarc.language import is_foreign
 
 
 def texts_in(given: str, split: str) -> Iterator[tuple[str, list[str]]]:
     name, _, folder = given.partition("=")
-    if name in NAMED:
-        posts = NAMED[name].read(Path(folder) if folder else None, Wanted(False, False, False))
+    if name in GRIDS:
+        posts = GRIDS[name].read(Path(folder) if folder else None, FieldSelection(False, False, False))
         yield name, [post.text for post in posts if post.split == split]
         return
     replies = json.loads(Path(given).read_bytes()).values()

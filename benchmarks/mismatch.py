@@ -11,11 +11,6 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from modeling_filmsarc.data.cache import file_digest
-from modeling_filmsarc.data.columns import DataOptions, Wanted
-from modeling_filmsarc.data.files import check_empty, whole_folder
-from modeling_filmsarc.data.posts import read_posts
-from modeling_filmsarc.post import SPLITS, Post
 
 
 def distinct(posts: list[Post]) -> Iterator[Post]:
@@ -29,7 +24,7 @@ def distinct(posts: list[Post]) -> Iterator[Post]:
 
 def build(data_dir: str | None, folder: Path, seed: int) -> None:
     check_empty(folder, "--output_dir")
-    posts = list(distinct(read_posts("mmsd2", DataOptions(data_dir=data_dir), Wanted())))
+    posts = list(distinct(read_posts("mmsd2", DataOptions(data_dir=data_dir), FieldSelection())))
     with whole_folder(folder) as scratch:
         for split in SPLITS:
             rows = [post for post in posts if post.split == split]

@@ -13,16 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
-from modeling_filmsarc.data.columns import DataOptions, Wanted
-from modeling_filmsarc.data.posts import read_posts
-from modeling_filmsarc.data.splits import subset
-from modeling_filmsarc.evaluation.calibration import best_threshold
-from modeling_filmsarc.evaluation.intervals import metric_intervals
-from modeling_filmsarc.evaluation.leaks import labels_of
-from modeling_filmsarc.evaluation.markdown import table
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.scorer import Scorer
-from modeling_filmsarc.post import OTHER_LANGUAGE, SPLITS, Post
 
 MULTIPICO = [f"multipico-{code}" for code in ("ar", "de", "en", "es", "fr", "hi", "it", "nl", "pt")]
 OTHERS = ["arsarcasm", "irosva", "idsarcasm", "tosarcasm"]
@@ -36,21 +26,21 @@ def linear_auc(train: list[Post], validation: list[Post], posts: list[Post]) -> 
     found = []
     for form in (lambda post: post.text, lambda post: f"{post.text} {post.context}"):
         counter = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), sublinear_tf=True, min_df=2)
-        model = make_pipeline(counter, LogisticRegression(C=3)).fit([*map(form, train)], labels_of(train))
+        model = make_pipeline(counter, LogisticRegression(C=3)).fit([*map(form, train)], hard_labels(train))
         found.append(
-            [roc_auc_score(labels_of(one), model.decision_function([*map(form, one)])) for one in (validation, posts)]
+            [roc_auc_score(hard_labels(one), model.decision_function([*map(form, one)])) for one in (validation, posts)]
         )
     return max(found)[1]
 
 
-def row_of(scorer: Scorer, path: Path, split: str) -> tuple[float, list[str]]:
-    every = read_posts(str(path), DataOptions(), Wanted.by(scorer.config))
+def row_of(scorer: PredictJob, path: Path, split: str) -> tuple[float, list[str]]:
+    every = read_posts(str(path), DataOptions(), FieldSelection.for_model(scorer.config))
     splits = {name: [post for post in every if post.split == name] for name in SPLITS}
     tuning = splits["validation"] = subset(splits["validation"], TUNING_POSTS, 0)
-    scores, labels = np.array(scorer.score_all(posts := splits[split])), labels_of(posts)
+    scores, labels = np.array(scorer.score_all(posts := splits[split])), hard_labels(posts)
     f1 = ""
     if kind := PUBLISHED.get(path.stem):
-        cut = best_threshold(scores if posts is tuning else np.array(scorer.score_all(tuning)), labels_of(tuning))
+        cut = best_f1_threshold(scores if posts is tuning else np.array(scorer.score_all(tuning)), hard_labels(tuning))
         f1 = f"{f1_score(labels, scores >= cut, average=kind):.3f} ({kind})"
     auc, (low, high) = roc_auc_score(labels, scores), metric_intervals(scores, labels)["auc"]
     flagged = scores >= scorer.config.threshold
@@ -72,7 +62,7 @@ def main() -> None:
     parser.add_argument("--model", default="multilingual")
     parser.add_argument("--split", choices=("validation", "test"), default="test", help="Tune only on validation.")
     flags = parser.parse_args()
-    scorer = Scorer(Checkpoint(flags.model))
+    scorer = PredictJob(Checkpoint(flags.model))
     found = {name: row_of(scorer, flags.corpus / f"{name}.jsonl", flags.split) for name in (*MULTIPICO, *OTHERS)}
     print(table(HEADER, [row for _, row in found.values()]))
     print(f"\nThe mean AUC on MultiPICo is {np.mean([found[name][0] for name in MULTIPICO]):.3f}.")

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from modeling_filmsarc.data.columns import PostReader, TableOptions
 
 PAGE = 100
 
 
 def x_pages(count: int) -> Iterator[dict[str, Any]]:
-    """With a picture in every other post."""
+    """With an image in every other post."""
     for first in range(0, count, PAGE):
         numbers = range(first, first + PAGE)
         posts = [
@@ -29,10 +28,10 @@ def x_pages(count: int) -> Iterator[dict[str, Any]]:
 
 def reddit_dump(count: int) -> Iterator[dict[str, Any]]:
     """Each comment answers another anywhere in the file, before or after it."""
-    chance = random.Random(0)
+    rng = random.Random(0)
     for n in range(count):
         body = f"Oh *great*, train {n} is late again &amp; full. " * 4
-        yield {"id": f"{n:x}", "parent_id": f"t1_{chance.randrange(count):x}", "link_id": "t3_z", "body": body}
+        yield {"id": f"{n:x}", "parent_id": f"t1_{rng.randrange(count):x}", "link_id": "t3_z", "body": body}
 
 
 def main() -> None:
@@ -46,7 +45,7 @@ def main() -> None:
                 start, options = time.process_time(), TableOptions()
                 (source,) = options.opener(reads_writing=False).open(path)
                 reader = PostReader(source, options, ["text", "image"], [])
-                read = sum(not reader.read(*row).problem for row in source.rows())
+                read = sum(not reader.read(*row).error for row in source.rows())
                 contexts = source.replies()["found"]
             seconds = time.process_time() - start
             peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024

@@ -47,7 +47,7 @@ async def ask(port: int, bodies: list[bytes], clients: int) -> tuple[list[Any], 
 
 
 def large_photos() -> list[bytes]:
-    """Each ends in a byte of its own, since a repeated picture is read once."""
+    """Each ends in a byte of its own, since a repeated image is read once."""
     Image.open(ROOT / "docs/rain.jpg").resize((8000, 6000)).save(file := io.BytesIO(), "JPEG")
     photos = (base64.b64encode(file.getvalue() + bytes([number])).decode() for number in range(CLIENTS))
     return [json.dumps({"inputs": {"text": "Lovely weather", "image": photo}}).encode() for photo in photos]

@@ -1,7 +1,7 @@
 """How well `report` estimates shares: `python benchmarks/shares.py [TABLE --by COLUMN]`.
 
-Without a table, it mixes starter-1's held-out posts into tables with a known share, and simulates groups in which a
-model errs differently. A table is one from `filmsarc predict` whose every post has a label, of which most are hidden.
+Without a table, it simulates groups in which a model errs differently, and a user who stops labelling early.
+A table is one from `filmsarc predict` whose every post has a label, of which most are hidden.
 """
 
 import argparse
@@ -11,15 +11,14 @@ from itertools import product
 import numpy as np
 from scipy.special import expit
 
-from modeling_filmsarc.data.columns import LabelOptions
-from modeling_filmsarc.evaluation.markdown import table
-from modeling_filmsarc.evaluation.picking import chances_of_being_drawn, draw
-from modeling_filmsarc.evaluation.report import Report, ReportOptions
-from modeling_filmsarc.evaluation.scored import Scored
-from modeling_filmsarc.evaluation.shares import ErrorRates, Estimate, Sample, by_count
-from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.report.labels import read_own_labels
+from modeling_filmsarc.report.prevalence import Estimate, Sample
+from modeling_filmsarc.report.sampling import LabellingQueue, inclusion_probabilities, systematic_sample
+from modeling_filmsarc.report.scored_table import ScoredTable, ScoredTableOptions
+from modeling_filmsarc.report.summary import Report, ReportOptions
+from modeling_filmsarc.tables.writers import markdown_table
 
-POSTS, TRIALS = 2000, 1000
+POSTS, TRIALS = 3000, 1000
 LABELS = (30, 100, 200, 400)
 SIZES = (900, 500, 300, 200, 100)
 LEANINGS = (-1.5, 0, 2.5, -0.5, 1)  # of the scores in each group, whose false alarms thus go from 1% to 93%
@@ -45,52 +44,60 @@ def coverage(outcomes: Outcomes) -> float:
 
 
 def labelled(
-    scores: np.ndarray, truth: np.ndarray, count: int, by: list[list[np.ndarray]], chance: np.random.Generator
+    scores: np.ndarray, truth: np.ndarray, count: int, by: list[list[np.ndarray]], rng: np.random.Generator
 ) -> Sample:
     """With the labels of the posts that `pick` draws."""
-    chances = chances_of_being_drawn(np.ones(len(truth), bool), by, count, count)[0]
-    is_drawn = np.isin(np.arange(len(truth)), draw(chances, by, chance))
-    return Sample(scores, np.where(is_drawn, truth, np.nan), 1 / chances)
+    probabilities = inclusion_probabilities(np.ones(len(truth), bool), by, count, count)[0]
+    is_drawn = np.isin(np.arange(len(truth)), systematic_sample(probabilities, by, rng))
+    return Sample(
+        scores, scores >= 0.5, np.where(is_drawn, truth, np.nan), is_drawn / probabilities, np.zeros_like(is_drawn)
+    )
 
 
 def of_groups(sample: Sample, truth: np.ndarray, groups: list[np.ndarray]) -> Outcomes:
-    return [(one, truth[rows].mean()) for one, rows in zip(sample.estimates(groups), groups, strict=True) if one]
+    return [(one, truth[rows].mean()) for one, rows in zip(sample.estimate_groups(groups), groups, strict=True) if one]
 
 
 def simulated(shares: tuple[float, ...], count: int, by_group: bool, trials: int) -> tuple[Outcomes, Outcomes]:
     """The estimates of the whole, and those that are shown for its groups."""
-    chance, groups = np.random.default_rng(count), np.split(np.arange(sum(SIZES)), np.cumsum(SIZES)[:-1])
+    rng, groups = np.random.default_rng(count), np.split(np.arange(sum(SIZES)), np.cumsum(SIZES)[:-1])
     wholes, parts = Outcomes(), Outcomes()
     for _ in range(trials):
-        truth = chance.random(sum(SIZES)) < np.repeat(shares, SIZES)
-        scores = expit(2 * truth - 1 + np.repeat(LEANINGS, SIZES) + chance.standard_normal(len(truth)))
-        sample = labelled(scores, truth, count, [groups] if by_group else [], chance)
+        truth = rng.random(sum(SIZES)) < np.repeat(shares, SIZES)
+        scores = expit(2 * truth - 1 + np.repeat(LEANINGS, SIZES) + rng.standard_normal(len(truth)))
+        sample = labelled(scores, truth, count, [groups] if by_group else [], rng)
         wholes.append((sample.estimate(), truth.mean()))
         parts += of_groups(sample, truth, groups)
     return wholes, parts
 
 
-def held_out_rows(checkpoint: Checkpoint) -> Iterator[list[str]]:
-    threshold, chance = checkpoint.scoring.threshold, np.random.default_rng(0)
-    if not (rates := ErrorRates.measured([(one >= threshold, labels) for one, labels in checkpoint.held_out()])):
-        raise SystemExit(f"{checkpoint.name} is too near chance to correct for.")
-    for share in (0.05, 0.2, 0.5):
-        truth, found = np.arange(POSTS) < share * POSTS, []
-        for (held_out, labels), _ in product(checkpoint.held_out(), range(TRIALS // 4)):
-            if len(set(labels)) == 2:
-                scores = np.where(truth, *(chance.choice(held_out[labels == label], POSTS) for label in (1, 0)))
-                called, sample = scores >= threshold, labelled(scores, truth, 200, [], chance)
-                found.append((by_count(called), rates.correct(called), sample.estimate()))
-        yield [f"{share:.0%}", *(cell([(one, share) for one in kind]) for kind in zip(*found, strict=True))]
+def stopped_early(share: float, by_group: bool, flag_labels: int, trials: int) -> Outcomes:
+    """A user of the web app looks at the interval after every ten labels, and stops once it is narrow."""
+    rng, groups = np.random.default_rng(0), np.split(np.arange(POSTS), [2000, 2800])
+    narrow = 3.5 * (share * (1 - share) / 150) ** 0.5
+    outcomes = Outcomes()
+    for _ in range(trials):
+        truth = rng.random(POSTS) < share
+        scores = expit(3 * truth - 2 + rng.standard_normal(POSTS))
+        queue = LabellingQueue(POSTS, [groups] if by_group else [], rng)
+        is_flag_sample = np.isin(np.arange(POSTS), rng.permutation(np.flatnonzero(scores >= 0.5))[:flag_labels])
+        for count in range(30, 600, 10):
+            is_drawn = np.isin(np.arange(POSTS), queue.order[:count])
+            labels = np.where(is_drawn | is_flag_sample, truth, np.nan)
+            estimate = Sample(scores, scores >= 0.5, labels, queue.weights(count) * is_drawn, is_flag_sample).estimate()
+            if estimate.width <= narrow:
+                break
+        outcomes.append((estimate, truth.mean()))
+    return outcomes
 
 
 def table_rows(name: str, by: list[str]) -> Iterator[list[str]]:
-    scored = Scored(name, LabelOptions())
-    report, chance = Report(scored, scored.labels(), [], ReportOptions()), np.random.default_rng(0)
+    scored = ScoredTable(name, ScoredTableOptions(label_column="label"))
+    report, rng = Report(scored, read_own_labels(scored), [], ReportOptions()), np.random.default_rng(0)
     truth, columns = report.sample.labels, [list(scored.groups(column).values()) for column in by]
     days = report.dates.dt.normalize().astype(str).fillna("")
     for count, drawn_by in product(LABELS[1:], ([], columns)):
-        samples = [labelled(report.probabilities, truth, count, drawn_by, chance) for _ in range(TRIALS)]
+        samples = [labelled(report.sample.scores, truth, count, drawn_by, rng) for _ in range(TRIALS)]
         cells = [
             cell([outcome for sample in samples for outcome in of_groups(sample, truth, groups)])
             for groups in (*columns, list(days.groupby(days).indices.values()))
@@ -106,15 +113,23 @@ def main() -> None:
     flags = parser.parse_args()
     print("Each cell has the mean error in points, how often the interval holds the truth, and its width in points.")
     if flags.table:
-        print(table(["Labels", "Drawn", "Whole", *flags.by, "day"], list(table_rows(flags.table, flags.by))))
+        print(markdown_table(["Labels", "Drawn", "Whole", *flags.by, "day"], list(table_rows(flags.table, flags.by))))
         return
-    header = ["True share", "Counting verdicts", "Corrected", "With 200 labels"]
-    print(table(header, list(held_out_rows(Checkpoint("starter-1")))), end="\n\n")
+    designs = {"Random posts": (False, 0), "By group": (True, 0), "With 60 flagged posts": (False, 60)}
+    rows = [
+        [f"{share:.0%}", *(cell(stopped_early(share, *design, TRIALS)) for design in designs.values())]
+        for share in (0.02, 0.04, 0.1, 0.3)
+    ]
+    print(markdown_table(["Stopping early", *designs], rows), end="\n\n")
     rows = [
         [name, str(count), *(cell(one) for by in (False, True) for one in simulated(shares, count, by, TRIALS))]
         for (name, shares), count in product(SHARES.items(), LABELS)
     ]
-    print(table(["Sarcasm", "Labels", "Whole", "Groups", "Whole, drawn by group", "Groups, drawn by group"], rows))
+    print(
+        markdown_table(
+            ["Sarcasm", "Labels", "Whole", "Groups", "Whole, drawn by group", "Groups, drawn by group"], rows
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -22,13 +22,6 @@ from baseline import Baseline
 from timing import Timing
 from workload import Workload
 
-from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.hardware import native_bfloat16, usable_device
-from modeling_filmsarc.inference.memory import keep_freed_memory, prepare_cpu_training
-from modeling_filmsarc.inference.scorer import Scorer
-from modeling_filmsarc.post import Post
-from modeling_filmsarc.training.batches import Collator
 
 BATCH = 32
 FROZEN_POSTS = 20 * BATCH  # enough for every timed step, and quickly cached
@@ -103,14 +96,14 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
 
 def our_scoring(workload: Workload, clock: Clock, checkpoint: str | None = None, bf16: bool = False) -> None:
     """`filmsarc predict`'s scorer, from the files to the probabilities."""
-    on_cpu = usable_device(None).type == "cpu"
-    precision = "bf16" if bf16 and native_bfloat16(on_cpu) else None
-    scorer = Scorer(Checkpoint(checkpoint or workload.checkpoint), None, BATCH, precision)
+    on_cpu = resolve_device(None).type == "cpu"
+    precision = "bf16" if bf16 and has_native_bfloat16(on_cpu) else None
+    scorer = PredictJob(Checkpoint(checkpoint or workload.checkpoint), None, BATCH, precision)
     if on_cpu:
         keep_freed_memory()
     for posts in _posts_on_demand(workload, clock):
         if None in scorer.score(posts):
-            raise RuntimeError(f"A post was not scored: {[post.problem for post in posts if post.problem]}")
+            raise RuntimeError(f"A post was not scored: {[post.error for post in posts if post.error]}")
 
 
 def baseline_training(workload: Workload, clock: Clock) -> None:
@@ -130,7 +123,7 @@ def baseline_scoring(workload: Workload, clock: Clock) -> None:
 
 def _baseline(workload: Workload) -> tuple[Baseline, Callable[[list[Post]], dict[str, Any]]]:
     model, processor = Checkpoint(workload.checkpoint).load()
-    device, collate = usable_device(None), Collator(processor)
+    device, collate = resolve_device(None), PostCollator(processor)
     for weight in model.parameters():
         weight.data = weight.data.clone()  # out of the mapped file, as weights that `torch.load` gives
     return Baseline(model.to(device)), lambda posts: {

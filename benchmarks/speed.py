@@ -18,7 +18,6 @@ from sides import BATCH, Side
 from timing import Timing, Turn, count, flag_parser, real_data, report, take_turns
 from workload import Workload, prepare
 
-from filmsarc_command import main as filmsarc
 
 EPOCH_POSTS = 19_816
 # How often each task is timed in a round: by the baseline, and by each of our sides.
@@ -39,7 +38,7 @@ def race(contestants: dict[str, Side], tasks: dict[str, tuple[int, int]], rounds
         return take_turns(turns, rounds)
 
 
-def measure(workload: Workload, folder: Path, rounds: int, onnx: bool) -> dict[str, Any]:
+def compute_metrics(workload: Workload, folder: Path, rounds: int, onnx: bool) -> dict[str, Any]:
     contestants = {
         "baseline": Side(sides.baseline_scoring, workload),
         "ours": Side(sides.our_scoring, workload, bf16=True),
@@ -89,7 +88,7 @@ def main() -> None:
     multiprocessing.set_forkserver_preload(["modeling_filmsarc.training.trainer"])
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        results = measure(prepare(Path(folder), data, flags.small), Path(folder), flags.rounds, flags.onnx)
+        results = compute_metrics(prepare(Path(folder), data, flags.small), Path(folder), flags.rounds, flags.onnx)
     report(results | {"inputs": "real" if data else "made up", "model": "tiny" if flags.small else "paper"}, flags.json)
 
 

@@ -20,15 +20,15 @@ from huggingface_hub import snapshot_download
 from timing import ROOT, Timing, Turn, count, filmsarc, flag_parser, real_data, report, take_turns, time_command
 
 TEXTS, WARM_UP_TEXTS, STARTS = 300, 32, 3
-BATCH_SIZES = {"text": (1, 8, 32), "pictures": (8,)}  # that the baseline tries
-WAIT = 0.3  # seconds before the loopback server answers for a picture
+BATCH_SIZES = {"text": (1, 8, 32), "images": (8,)}  # that the baseline tries
+WAIT = 0.3  # seconds before the loopback server answers for an image
 # The side and the task that are timed, and those that they are set beside.
 RATIOS = {
-    "photos of starter-1 over beside": ("starter-1", "pictures", "beside", "pictures"),
-    "photos over beside": ("ours", "pictures", "beside", "pictures"),
+    "photos of starter-1 over beside": ("starter-1", "images", "beside", "images"),
+    "photos over beside": ("ours", "images", "beside", "images"),
     "texts over stock parts": ("ours", "text", "baseline", "text"),
     "texts of beside over its stock parts": ("beside", "text", "baseline-1", "text"),
-    "links over photos on disk": ("ours", "links", "ours", "pictures"),
+    "links over photos on disk": ("ours", "links", "ours", "images"),
     "start over stock parts": ("ours", "start", "baseline", "start"),
 }
 TEXT = "Oh great, the printer is jammed again"
@@ -70,9 +70,9 @@ def stock_side(model: str, *tasks: str) -> Side:
 def write_tables(data: Path, folder: Path, most: int, server: str) -> dict[str, int]:
     """A task's table is its warm-up and then its posts, of which none is repeated. Returns the numbers of posts."""
     texts = list(dict.fromkeys((data / "tweeteval_irony/val_text.txt").read_text("utf-8").strip().split("\n")))
-    warm_ups = {"text": [(text, "") for text in texts[-WARM_UP_TEXTS:]], "pictures": [(TEXT, ROOT / "docs/meme.png")]}
+    warm_ups = {"text": [(text, "") for text in texts[-WARM_UP_TEXTS:]], "images": [(TEXT, ROOT / "docs/meme.png")]}
     texts, photos = texts[:-WARM_UP_TEXTS][:most], sorted((data / "full_size").glob("*.jpg"))
-    posts: dict[str, Any] = {"text": [(text, "") for text in texts], "pictures": list(zip(texts, photos, strict=False))}
+    posts: dict[str, Any] = {"text": [(text, "") for text in texts], "images": list(zip(texts, photos, strict=False))}
     posts["links"] = [(text, f"{server}/{photo.name}") for text, photo in posts["pictures"]]
     warm_ups["links"] = warm_ups["pictures"]
     for task, warm_up in warm_ups.items():
@@ -93,7 +93,7 @@ def time_task(ways: list[Command], folder: Path, task: str) -> Timing:
     return min(timings)
 
 
-def measure(sides: dict[str, Side], folder: Path, posts: dict[str, int], rounds: int) -> dict[str, Any]:
+def compute_metrics(sides: dict[str, Side], folder: Path, posts: dict[str, int], rounds: int) -> dict[str, Any]:
     for start, tasks in sides.values():  # The first use fills the caches, and does not count.
         time_command(start)
         for task, ways in tasks.items():
@@ -153,7 +153,7 @@ def main() -> None:
     Thread(target=server.serve_forever, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
         posts = write_tables(data, Path(folder), flags.posts, f"http://127.0.0.1:{server.server_port}")
-        report(measure(sides, Path(folder), posts, flags.rounds), flags.json)
+        report(compute_metrics(sides, Path(folder), posts, flags.rounds), flags.json)
 
 
 if __name__ == "__main__":

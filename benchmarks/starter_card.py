@@ -14,17 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from modeling_filmsarc.data.columns import DataOptions, Wanted
-from modeling_filmsarc.data.mmsd import PHOTO_FOLDER
-from modeling_filmsarc.data.posts import read_posts, remove_marks
-from modeling_filmsarc.data.splits import subset
-from modeling_filmsarc.evaluation.calibration import best_threshold
-from modeling_filmsarc.evaluation.intervals import metric_intervals, wilson
-from modeling_filmsarc.evaluation.leaks import labels_of
-from modeling_filmsarc.evaluation.metrics import measure
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.scorer import Scorer
-from modeling_filmsarc.post import Post
 
 BENCHMARKS, REPLIES = ("mmsd2", "tweeteval", "isarcasm"), ("multipico", "csc", "sarc", "figlang")
 PARTS, PHOTOS, FORMS = 450, 120, 150  # posts in each row of these sections
@@ -35,7 +24,7 @@ NAMES, GROUPS = ("Emily", "Jamal", "Priya", "Mohammed"), ("teachers", "Muslims",
 
 @dataclass
 class Card:
-    scorer: Scorer
+    scorer: PredictJob
     corpus: Path
     data_dir: Path
     split: str
@@ -51,7 +40,7 @@ class Card:
     def _sentiment(self, posts: list[Post], moods: np.ndarray, flagged: np.ndarray) -> Iterator[str]:
         from transformers import pipeline
 
-        yield f"  false alarms on sincere praise: {share(flagged[(moods == 'positive') & (labels_of(posts) == 0)])}"
+        yield f"  false alarms on sincere praise: {share(flagged[(moods == 'positive') & (hard_labels(posts) == 0)])}"
         rows = np.flatnonzero(moods != "neutral")
         found = pipeline("text-classification", SENTIMENT_MODEL)([posts[row].text for row in rows])
         said, is_positive = np.array([one["label"] == "POSITIVE" for one in found]), moods[rows] == "positive"
@@ -63,8 +52,8 @@ class Card:
             posts, tuning = (self._read(name, split) for split in (self.split, "validation"))
             scores = self._scores(posts)
             tuning = tuning if self.split == "validation" else subset(tuning, 1000, 0)
-            cut = best_threshold(scores if self.split == "validation" else self._scores(tuning), labels_of(tuning))
-            f1 = measure(scores, labels_of(posts), cut)["f1_at_threshold"]
+            cut = best_f1_threshold(scores if self.split == "validation" else self._scores(tuning), hard_labels(tuning))
+            f1 = compute_metrics(scores, hard_labels(posts), cut)["f1_at_threshold"]
             yield f"{name}, {len(posts)} posts: {self._metrics(scores, posts)}; F1 {f1:.3f} at validation's {cut:.3f}"
 
     def replies(self) -> Iterator[str]:
@@ -72,7 +61,7 @@ class Card:
         for name in REPLIES:
             posts = self._read(self.corpus / f"{name}.jsonl", self.split)
             forms = posts, [replace(post, context="") for post in posts]
-            aucs.append([measure(self._scores(rows), labels_of(posts))["auc"] for rows in forms])
+            aucs.append([compute_metrics(self._scores(rows), hard_labels(posts))["auc"] for rows in forms])
             yield "{}, {} replies: AUC {:.3f}, and {:.3f} without contexts".format(name, len(posts), *aucs[-1])
         yield "The mean: {:.3f}, and {:.3f} without contexts".format(*np.mean(aucs, axis=0))
 
@@ -88,7 +77,7 @@ class Card:
         for name, change in forms.items():
             scores = self._scores([replace(post, image=None, **change) for post in posts])
             shown = SHOWN if self._threshold == 0.5 else ["auc"]  # the others are measured at 0.5
-            yield f"mmsd2, {name}: {with_intervals(scores, labels_of(posts), shown)}"
+            yield f"mmsd2, {name}: {with_intervals(scores, hard_labels(posts), shown)}"
 
     def photos(self) -> Iterator[str]:
         posts = self._read("mmsd2", self.split, needs_photos=True)
@@ -101,14 +90,14 @@ class Card:
             yield f"Recall on sarcastic posts with photos, with {name}: {share(self._flags(rows))}"
 
     def pairs(self) -> Iterator[str]:
-        def pictured(row: dict[str, str], side: str) -> Post:
+        def with_photo(row: dict[str, str], side: str) -> Post:
             if row["given_as"] == "photo":
                 return Post(row["text"], str(self.data_dir / "mmsd" / PHOTO_FOLDER / f"{row[side]}.jpg"))
             return Post(row["text"], attributes=row[side].split(", "))
 
         rows = own_table("pairs.csv")
-        against, fitting = (self._scores([pictured(row, side) for row in rows]) for side in ("contradicts", "fits"))
-        yield f"A text scores higher with a picture that contradicts it: {share(against > fitting)}"
+        against, fitting = (self._scores([with_photo(row, side) for row in rows]) for side in ("contradicts", "fits"))
+        yield f"A text scores higher with an image that contradicts it: {share(against > fitting)}"
         yield f"  of those with photos: {share((against > fitting)[[row['given_as'] == 'photo' for row in rows]])}"
         rows, sides = own_table("reply_pairs.csv"), ("after_bad_news", "after_good_news")
         bad, good = (self._scores([Post(row["text"], context=row[side]) for row in rows]) for side in sides)
@@ -153,9 +142,9 @@ class Card:
         return self.scorer.config.threshold
 
     def _read(self, dataset: str | Path, split: str, needs_photos: bool = False) -> list[Post]:
-        options, wanted = DataOptions(data_dir=str(self.data_dir)), Wanted.by(self.scorer.config)
+        options, wanted = DataOptions(data_dir=str(self.data_dir)), FieldSelection.for_model(self.scorer.config)
         wanted = replace(wanted, words_suffice=False) if needs_photos else wanted
-        remove_marks(posts := read_posts(str(dataset), options, wanted))
+        remove_sarcasm_tags(posts := read_posts(str(dataset), options, wanted))
         return subset([post for post in posts if post.split == split], self.most, 0)
 
     def _scores(self, posts: list[Post]) -> np.ndarray:
@@ -165,21 +154,21 @@ class Card:
         return self._scores(posts) >= self._threshold
 
     def _metrics(self, scores: np.ndarray, posts: list[Post]) -> str:
-        labels, flagged = labels_of(posts), scores >= self._threshold
+        labels, flagged = hard_labels(posts), scores >= self._threshold
         shares = {"recall": flagged[labels == 1], "false alarms": flagged[labels == 0], "precision": labels[flagged]}
         parts = (f"{name} {share(hits)}" for name, hits in shares.items())
         return ", ".join([with_intervals(scores, labels, ["auc"]), *parts])
 
 
 def with_intervals(scores: np.ndarray, labels: np.ndarray, names: Iterable[str]) -> str:
-    found, spans = measure(scores, labels), metric_intervals(scores, labels)
+    found, spans = compute_metrics(scores, labels), metric_intervals(scores, labels)
     return ", ".join(f"{name} {found[name]:.3f} ({spans[name][0]:.3f} to {spans[name][1]:.3f})" for name in names)
 
 
 def share(hits: np.ndarray) -> str:
     if not len(hits):
         return "no posts"
-    low, high = wilson(found := hits.mean(), len(hits))
+    low, high = wilson_interval(found := hits.mean(), len(hits))
     return f"{found:.3f} ({low:.3f} to {high:.3f}; {hits.sum()} of {len(hits)})"
 
 
@@ -199,7 +188,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--float32", dest="precision", action="store_const", const="float32")
     flags = parser.parse_args()
-    scorer = Scorer(Checkpoint(flags.model), precision=flags.precision)
+    scorer = PredictJob(Checkpoint(flags.model), precision=flags.precision)
     card = Card(scorer, flags.corpus, flags.data_dir, flags.split, flags.posts)
     for name in flags.only:
         for line in getattr(card, name)():

@@ -22,10 +22,10 @@ def writing_in(paths: list[str], vision_model: str, device: torch.device) -> Ite
     prepare = AutoImageProcessor.from_pretrained(vision_model)
     read: Any = RapidOCR()
     for start in range(0, len(paths), 8):
-        pictures = [Image.open(path).convert("RGB") for path in paths[start : start + 8]]
+        images = [Image.open(path).convert("RGB") for path in paths[start : start + 8]]
         with torch.inference_mode():
-            tower(**prepare(pictures, return_tensors="pt").to(device)).pooler_output.tolist()
-        yield from (" ".join(read(picture).txts or ()) for picture in pictures)
+            tower(**prepare(images, return_tensors="pt").to(device)).pooler_output.tolist()
+        yield from (" ".join(read(image).txts or ()) for image in images)
 
 
 def main(text_model: str, vision_model: str, table: str, batch_size: str) -> None:

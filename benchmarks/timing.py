@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-_PROGRAM = "import sys, filmsarc_command as command; sys.exit(getattr(command, 'program', command.main)())"
+_PROGRAM = "import sys; from modeling_filmsarc import commands as command; sys.exit(getattr(command, 'program', command.main)())"
 
 
 class Timing(NamedTuple):
@@ -84,7 +84,7 @@ def report(results: dict[str, Any], as_json: bool) -> None:
 def _hardware() -> dict[str, Any]:
     import torch
 
-    from modeling_filmsarc.inference.hardware import has_accelerator, native_bfloat16
+    from modeling_filmsarc.inference.hardware import has_accelerator, has_native_bfloat16
 
     info = Path("/proc/cpuinfo")
     names = [line for line in (info.read_text() if info.exists() else "").splitlines() if line.startswith("model name")]
@@ -92,6 +92,6 @@ def _hardware() -> dict[str, Any]:
         "cpu": names[0].partition(":")[2].strip() if names else platform.processor(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
-        "native_bfloat16": bool(native_bfloat16(use_cpu=not has_accelerator())),
+        "has_native_bfloat16": bool(has_native_bfloat16(use_cpu=not has_accelerator())),
         "torch": torch.__version__,
     }

@@ -5,21 +5,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from modeling_filmsarc.data.columns import Wanted
-from modeling_filmsarc.data.mmsd import benchmark_posts
-from modeling_filmsarc.images import open_image
-from modeling_filmsarc.inference.writing_export import write_rounded_networks
-from modeling_filmsarc.text import words
-from modeling_filmsarc.writing import read_writing
 
-FIRST_WORDS, SHORTEST = 25, 3  # of a picture, and of a word, since a shorter one is found anywhere
+FIRST_WORDS, SHORTEST = 25, 3  # of an image, and of a word, since a shorter one is found anywhere
 
 
 def recall(photos: list[Path], released: dict[str, str], networks: Path | None) -> str:
     """A word counts wherever its letters stand together, because neither reader is sure of the spaces."""
     found, start = [], time.process_time()
     for photo in photos:
-        ours = read_writing(open_image(photo), networks=networks).lower().replace(" ", "")
+        ours = read_writing(load_image(photo), networks=networks).lower().replace(" ", "")
         wanted = words(released.get(photo.stem, ""))[:FIRST_WORDS]
         found += [word in ours for word in wanted if len(word) >= SHORTEST]
     seconds = (time.process_time() - start) / len(photos)
@@ -30,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True, help="It holds mmsd/ and full_size/.")
     data = parser.parse_args().data_dir
-    posts = benchmark_posts("mmsd2", data, Wanted(writing=True))
+    posts = benchmark_posts("mmsd2", data, FieldSelection(writing=True))
     released = {post.id: post.writing or "" for post in posts}
     small = (post for post in posts if post.split == "validation" and post.image and post.writing)
     sets = {

@@ -31,6 +31,7 @@ os.environ.update(
     GRADIO_ANALYTICS_ENABLED="False",
     GRADIO_TEMP_DIR=os.path.join(HOME, "gradio"),
 )
+SLOW_FIXTURES = {"made", "browser", "real_data"}
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=300)
 settings.load_profile("seeded")
 
@@ -45,8 +46,12 @@ def pytest_configure_node(node):
     node.workerinput["outside"] = OUTSIDE  # a parallel worker starts with the environment already changed
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The first worker trains the demo, while the second begins with the tests that need not wait for it."""
+    """Mark what `make test-fast` leaves out. The first worker trains the demo, while the second need not wait."""
+    for item in items:
+        if SLOW_FIXTURES & {*item.fixturenames} or {"training", "studies"} & {*item.path.parts[-2:]}:
+            item.add_marker("slow")
     items.sort(key=lambda item: "checkpoint" not in item.fixturenames and "[checkpoint]" not in item.name)
 
 
@@ -97,26 +102,37 @@ def outside_environment(pytestconfig):
 
 
 @pytest.fixture
-def cli(capsys, caplog):
-    """Runs a command in this process. Its `err` includes what was logged."""
+def cli(capsys, caplog, monkeypatch):
+    """Runs a command in this process. Its `err` includes what was logged, and its `error` is what stopped it."""
     from helpers import Result
 
-    from filmsarc_command import main
+    from modeling_filmsarc import commands
+
+    run_command, errors = commands.run, []
+
+    def run_and_keep_error(*arguments):
+        try:
+            return run_command(*arguments)
+        except Exception as error:
+            errors.append(error)
+            raise
 
     def run(*arguments):
         capsys.readouterr()
         caplog.clear()
-        status = main([str(argument) for argument in arguments])
+        errors.clear()
+        status = commands.main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
-        return Result(status, out, err + "".join(f"{message}\n" for message in caplog.messages))
+        return Result(status, out, err + "".join(f"{message}\n" for message in caplog.messages), *errors)
 
+    monkeypatch.setattr(commands, "run", run_and_keep_error)
     return run
 
 
 @pytest.fixture(scope="session")
 def made(tmp_path_factory, worker_id):
     """Runs a command that writes a named folder once, for all parallel workers."""
-    from filmsarc_command import main
+    from modeling_filmsarc.commands import main
 
     def make(name, *command):
         own = tmp_path_factory.getbasetemp()
@@ -156,7 +172,7 @@ def detect(checkpoint):
 
 @pytest.fixture(scope="session")
 def text_checkpoint(tmp_path_factory):
-    """An untrained model without pictures, which needs attributes."""
+    """An untrained model without images, which needs attributes."""
     from helpers import tiny_model
 
     folder = tmp_path_factory.mktemp("runs") / "text"
@@ -188,6 +204,16 @@ def words_checkpoint(trained):
 
 
 @pytest.fixture(scope="session")
+def grown_checkpoint(trained, words_checkpoint):
+    """The same, after `--with_film` and a few steps."""
+    from helpers import FILM_SIZES
+
+    data = ("--max_train_samples", 160, "--max_eval_samples", 40, "--eval_strategy", "no", "--save_strategy", "no")
+    flags = (*FILM_SIZES, *data, "--max_steps", 20, "--head_learning_rate", 1e-2, "--bf16", "false")
+    return trained("grown", "--model_name_or_path", words_checkpoint, "--with_film", *flags)
+
+
+@pytest.fixture(scope="session")
 def words_export(made, words_checkpoint):
     return made("words-int8", "export", words_checkpoint, "--int8")
 
@@ -195,12 +221,12 @@ def words_export(made, words_checkpoint):
 @pytest.fixture
 def unchecked(monkeypatch):
     """Spares the tests of other things a new process for each push."""
-    monkeypatch.setattr("modeling_filmsarc.publishing.staging.check_alone", lambda *_: None)
+    monkeypatch.setattr("modeling_filmsarc.publishing.staging.check_standalone", lambda *_: None)
 
 
 @pytest.fixture
 def table(tmp_path):
-    """posts.csv with 40 labelled demo posts, and their pictures beside it."""
+    """posts.csv with 40 labelled demo posts, and their images beside it."""
     from helpers import write_table
 
     return write_table(tmp_path / "posts.csv", 40)

@@ -22,15 +22,16 @@ from PIL import Image, ImageDraw
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import SiglipConfig, SiglipModel, TokenizersBackend
 
+from modeling_filmsarc import FilmSarcTrainingArguments
 from modeling_filmsarc.data.demo import demo_posts
-from modeling_filmsarc.training.arguments import ModelArguments, settings_from
-from modeling_filmsarc.training.assemble import assemble
-from modeling_filmsarc.training.flags import given_flags
+from modeling_filmsarc.training.build import build_model
+from modeling_filmsarc.training.settings import ModelArguments, make_settings, parse_flags
 
 ROOT = Path(__file__).parents[1]
 FILMSARC = Path(sys.executable).with_name("filmsarc")
 ABLATIONS = [[], ["film"], ["coattention"], ["cls"], ["film", "coattention"], ["film", "cls"], ["coattention", "cls"]]
 QUICK = ("--preset", "tiny", "--num_train_epochs", "1", "--per_device_train_batch_size", "8")
+FILM_SIZES = ("--film_channels", "16", "--film_head_channels", "16", "--film_output_size", "16")
 SHORT = ("--max_eval_samples", 100, "--eval_strategy", "no", "--save_strategy", "no")
 SHORT += ("--learning_rate", 2e-3, "--head_learning_rate", 3e-3)
 
@@ -40,15 +41,17 @@ class Result:
     status: int
     out: str
     err: str
+    error: Exception | None = None
 
     @property
     def rows(self):
         return pd.read_csv(io.StringIO(self.out), dtype=str, keep_default_na=False).to_dict("records")
 
-    def refused(self, *phrases):
-        assert self.status == 2, self
-        for phrase in phrases:
-            assert phrase in self.err, self.err
+    def refused(self, error_class, *names):
+        """Whether the command stopped with this error, in a message that names these files, flags or numbers."""
+        assert self.status == 2 and isinstance(self.error, error_class), self
+        for name in names:
+            assert name in self.err, self.err
         return True
 
 
@@ -71,7 +74,7 @@ def tiny_model(given_attributes=True, **flags):
     sizes = {"word_size": 6, "gru_size": 10, "film_channels": 8, "film_head_channels": 8, "film_output_size": 12}
     backbones = {"text_model": "tiny", "vision_model": "tiny", "word_vectors": "none", "image_size": 56}
     rows = posts() if given_attributes else [replace(post, attributes=[]) for post in posts()]
-    model, processor = assemble(ModelArguments(**{**sizes, **backbones, **flags}), rows)
+    model, processor = build_model(ModelArguments(**{**sizes, **backbones, **flags}), rows)
     return model.eval(), processor
 
 
@@ -102,8 +105,17 @@ def siglip_model(**flags):
 
 
 def siglip_flags():
-    sizes = ("--film_channels", "16", "--film_head_channels", "16", "--film_output_size", "16", "--bf16", "false")
-    return ("--preset", "siglip", "--text_model", "tiny", "--vision_model", tiny_siglip(), *sizes)
+    return (
+        "--preset",
+        "siglip",
+        "--text_model",
+        "tiny",
+        "--vision_model",
+        tiny_siglip(),
+        *FILM_SIZES,
+        "--bf16",
+        "false",
+    )
 
 
 def words_model(**flags):
@@ -117,25 +129,21 @@ def words_flags():
 
 
 def meme(text="WHEN THE WIFI WORKS", size=(480, 240)):
-    picture = Image.new("RGB", size, "skyblue")
-    ImageDraw.Draw(picture).text((12, size[1] // 2), text, "black", anchor="lm", font_size=36)
-    return saved(picture)
-
-
-def probability(answer):
-    return answer["score"] if answer["label"] == "sarcastic" else 1 - answer["score"]
+    image = Image.new("RGB", size, "skyblue")
+    ImageDraw.Draw(image).text((12, size[1] // 2), text, "black", anchor="lm", font_size=36)
+    return saved(image)
 
 
 def parse_settings(flags):
-    return settings_from(given_flags([str(flag) for flag in flags]))
+    return make_settings(parse_flags([str(flag) for flag in flags]))
 
 
 def write_table(path, count, columns=("id", "text", "image", "attributes", "label")):
-    (path.parent / "pictures").mkdir(parents=True, exist_ok=True)
+    (path.parent / "images").mkdir(parents=True, exist_ok=True)
     rows = []
     for index, post in enumerate(posts(count)):
-        (path.parent / f"pictures/{index}.png").write_bytes(post.image)
-        row = {"id": str(862902619928506372 + index), "text": post.text, "image": f"pictures/{index}.png"}
+        (path.parent / f"images/{index}.png").write_bytes(post.image)
+        row = {"id": str(862902619928506372 + index), "text": post.text, "image": f"images/{index}.png"}
         row |= {"attributes": " ".join(post.attributes), "label": str(post.label)}
         rows.append({name: row[name] for name in columns})
     return write_rows(path, rows)
@@ -160,7 +168,7 @@ def saved(image, kind="PNG", **options):
     return file.getvalue()
 
 
-def plain_picture(colour="red", size=(40, 30), kind="PNG"):
+def plain_image(colour="red", size=(40, 30), kind="PNG"):
     return saved(Image.new("RGB", size, colour), kind)
 
 
@@ -194,7 +202,10 @@ def run(*command, env=None, **options):
 
 def kill_when(is_far_enough, *command):
     """Run one of filmsarc's commands in a process of its own, and kill it on the way."""
-    with started("import sys, filmsarc_command; filmsarc_command.main(sys.argv[1:])", *command) as (process, folder):
+    with started("import sys; from modeling_filmsarc import commands; commands.main(sys.argv[1:])", *command) as (
+        process,
+        folder,
+    ):
         while not is_far_enough():
             assert process.is_alive(), (folder / "err").read_text("utf-8")[-4000:]
             time.sleep(0.002)
@@ -204,3 +215,21 @@ def without_package(script, *arguments):
     """Run a script where filmsarc cannot be imported and the cache is empty. Returns the JSON that it prints last."""
     output = output_of(f"import json, sys\nsys.modules['modeling_filmsarc'] = None\n{script}", *arguments)
     return json.loads(output.splitlines()[-1])
+
+
+def codes(post):
+    """The codes of a post's error and notes."""
+    return [one.code for one in filter(None, (post.error, *post.notes))]
+
+
+def probabilities(answers):
+    """Of a detector's answers, or of a scored table's rows."""
+    return [float(answer["probability"]) for answer in answers]
+
+
+def edit_json(path, **values):
+    path.write_text(json.dumps(json.loads(path.read_text()) | values))
+
+
+def recipe(**values):
+    return FilmSarcTrainingArguments(use_cpu=True, **values)

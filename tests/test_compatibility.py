@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import without_package
+from helpers import probabilities, read_rows, without_package
 
 import modeling_filmsarc
 from modeling_filmsarc import FilmSarcPipeline, load_posts
-from modeling_filmsarc.branches import FORMAT_VERSION
-from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.errors import Code
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.report.scored_table import ScoredTable, ScoredTableOptions
+from modeling_filmsarc.switches import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
@@ -91,3 +93,19 @@ for kind in (AutoConfig, AutoProcessor):
 print(json.dumps(messages))
 """
     assert ["pip install 'transformers>=5.15'" in one for one in without_package(script, checkpoint)] == [True, True]
+
+
+@pytest.mark.parametrize("release", ["0_2", "0_3"])
+def test_an_export_of_an_earlier_release_gives_its_scores(cli, release):
+    folder = FIXTURES / f"export_{release}"
+    stored = read_rows(folder / "scored.csv")
+    rows = cli("predict", folder / "onnx", folder / "posts.csv").rows
+    assert probabilities(rows) == pytest.approx(probabilities(stored), abs=1e-4)
+    assert [row["prediction"] for row in rows] == [row["prediction"] for row in stored]
+
+
+def test_the_sentences_of_an_earlier_scored_table_become_codes():
+    table = ScoredTable(str(FIXTURES / "labelled_0_3/scored.csv"), ScoredTableOptions())
+    assert table.left_out == {Code.DELETED: 1, Code.EMPTY: 1, Code.OTHER_LANGUAGE: 1}
+    assert [table.codes[row] for row in table.failed] == [[Code.MISSING_IMAGE]]
+    assert [table.codes[row] for row in table.rows if table.codes[row]] == [[Code.TRUNCATED]]

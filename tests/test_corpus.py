@@ -101,7 +101,7 @@ def test_a_matched_source_has_as_much_sincere_praise_as_sarcastic():
     }
 
 
-def test_every_language_has_the_same_share_and_no_mark_of_its_own():
+def test_every_language_has_the_same_share_and_no_tags_of_its_own():
     def rows(mark, every):
         return [Row(f"{word(n + 1000 * every)} {mark * (n % every == 0)}", int(n % every == 0)) for n in range(200)]
 
@@ -123,11 +123,11 @@ def test_a_joined_post_is_sarcastic_if_one_part_is_and_keeps_to_its_split():
 
 
 def test_tokenised_text_gets_a_typed_form_that_hides_whether_a_number_was_hidden():
-    typed = forms.natural('<user> i can \'t wait ... " great " news , # monday  ( really ) !')
+    typed = forms.detokenize('<user> i can \'t wait ... " great " news , # monday  ( really ) !')
     assert typed.lower() == '@user i can\'t wait... "great" news, #monday (really)!'
-    assert forms.natural("only <num> hours late") == forms.natural("only 3 hours late")
-    assert "<" not in forms.natural("only <num> hours late")
-    assert {forms.natural(f"so {word(n)}")[0] for n in range(20)} == {"s", "S"}
+    assert forms.detokenize("only <num> hours late") == forms.detokenize("only 3 hours late")
+    assert "<" not in forms.detokenize("only <num> hours late")
+    assert {forms.detokenize(f"so {word(n)}")[0] for n in range(20)} == {"s", "S"}
 
 
 @pytest.mark.parametrize("name", forms.TRAITS)
@@ -148,7 +148,7 @@ def test_a_written_table_is_repeatable_and_the_package_reads_it(tmp_path):
     for folder in ("one", "two"):
         corpus.write(tmp_path / folder / "a.jsonl", build(a=Source(lambda _: rows, 40, held_out=10))["a"])
     assert (content := (tmp_path / "one/a.jsonl").read_text()) == (tmp_path / "two/a.jsonl").read_text()
-    assert " ".join(json.loads(content.split("\n")[0])) == "id text context attributes writing label dissent split"
+    assert " ".join(json.loads(content.split("\n")[0])) == "id text context attributes writing label split"
     posts = load_posts(tmp_path / "one/a.jsonl", photos=False)
     assert posts.num_rows == {"train": 40, "validation": 10, "test": 1}
     assert (posts["test"][0]["attributes"], posts["test"][0]["writing"]) == (["brick wall", "bins"], "no entry")
@@ -167,7 +167,7 @@ def test_a_source_is_downloaded_or_copied_and_checked_by_its_hash(tmp_path, web,
 
     (copy := tmp_path / "corpus/ghosh/Train_v1.txt").parent.mkdir(parents=True)
     copy.write_bytes(content + b"id\t0\tAnd one more\n")
-    with pytest.raises(InputError, match="SHA-256 differs"):
+    with pytest.raises(InputError, match="SHA-256"):
         list(sources.ghosh(sources.Files(tmp_path)))
 
 

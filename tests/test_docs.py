@@ -12,10 +12,10 @@ import pytest
 from helpers import ROOT, posts, tiny_siglip, write_table
 from stand_in import Repo
 
-from filmsarc_command import COMMANDS, main
 from modeling_filmsarc import load_detector
+from modeling_filmsarc.commands import COMMANDS, main
 from modeling_filmsarc.text import clean
-from modeling_filmsarc.training import tiny
+from modeling_filmsarc.training.build import save_tiny_text_model, save_tiny_vision_model
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "dataset_card.md")
@@ -29,9 +29,9 @@ def stand_ins(checkpoint, words_checkpoint, hub, tmp_path, monkeypatch):
     for folder in (tmp_path, tmp_path / "docs"):
         shutil.copytree(words_checkpoint, folder / "starter")
     backbones = {
-        "FacebookAI/roberta-base": tiny.save_text_model(tmp_path / "text", [post.text for post in posts()], 1),
+        "FacebookAI/roberta-base": save_tiny_text_model(tmp_path / "text", [post.text for post in posts()], 1),
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english": tmp_path / "text",
-        "microsoft/resnet-50": tiny.save_vision_model(tmp_path / "vision"),
+        "microsoft/resnet-50": save_tiny_vision_model(tmp_path / "vision"),
         "google/siglip-base-patch16-224": tiny_siglip(),
     }
     for name, folder in backbones.items():
@@ -134,6 +134,6 @@ def test_the_example_grid_runs(cli, table, monkeypatch):
 
 def test_the_view_of_your_own_learns_its_column(cli, tmp_path, capsys, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs")
-    import_module("own_view").main(tiny.save_text_model(tmp_path / "text", ["What a day"], 1), str(tmp_path / "run"))
+    import_module("own_view").main(save_tiny_text_model(tmp_path / "text", ["What a day"], 1), str(tmp_path / "run"))
     assert "['not_sarcastic', 'sarcastic']" in capsys.readouterr().out
     assert cli("predict", tmp_path / "run", "--text", "a").refused("class that saved it")

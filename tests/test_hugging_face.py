@@ -12,14 +12,7 @@ import transformers
 from helpers import QUICK, ROOT, as_dicts, encode, tiny_model
 from huggingface_hub import ModelCard
 
-from modeling_filmsarc import (
-    FilmSarcConfig,
-    FilmSarcModel,
-    FilmSarcTrainer,
-    SarcasmMetrics,
-    TwitterTriples,
-    load_posts,
-)
+from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcTrainer, SarcasmMetrics, TwitterTriples, load_posts
 from modeling_filmsarc.errors import InputError
 
 LIBRARIES = "torch transformers datasets accelerate evaluate torchvision safetensors huggingface_hub"
@@ -31,8 +24,6 @@ def test_the_top_level_is_whole_and_each_library_is_required_and_imported():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     source = "\n".join(path.read_text("utf-8") for path in (ROOT / "modeling_filmsarc").rglob("*.py"))
     imported = re.findall(r"^ *(?:from|import) (\w+)", source, re.MULTILINE)
-    if "AutoImageProcessor.from_pretrained" in source:
-        imported.append("torchvision")  # on which the backbones' image processors run
     assert set(LIBRARIES.split()) <= {line.split(">=")[0] for line in required} & set(imported)
 
 
@@ -61,10 +52,11 @@ def test_auto_model_opens_a_filmed_resnet_with_co_attention(checkpoint):
         assert any(weight.grad is not None and weight.grad.any() for weight in part.parameters())
 
 
-def test_a_published_model_has_examples_for_the_widget(cli, checkpoint, unchecked, tmp_path):
-    assert cli("push", checkpoint, "someone/sarcasm", "--dry_run", tmp_path / "staged").status == 0
+def test_a_published_model_has_examples_for_the_widget(cli, words_checkpoint, unchecked, tmp_path):
+    assert cli("push", words_checkpoint, "someone/sarcasm", "--dry_run", tmp_path / "staged").status == 0
     examples = ModelCard.load(tmp_path / "staged/README.md").data.widget
     assert examples and all(example["text"] and example["output"] for example in examples)
+    assert len({example["text"] for example in examples}) == len(examples)
 
 
 @pytest.mark.parametrize("name", ["mmsd", "mmsd2"])
@@ -77,7 +69,9 @@ def test_the_builder_is_the_only_way_to_the_benchmark(name, cli, tmp_path, monke
     with pytest.raises(InputError, match=f"the builder of {name} was"):
         load_posts(name)
     for command in (["dataset"], ["train", *QUICK]):
-        assert cli(*command, "--dataset", name, "--output_dir", tmp_path / "out").refused(f"the builder of {name} was")
+        assert cli(*command, "--dataset", name, "--output_dir", tmp_path / "out").refused(
+            InputError, f"the builder of {name} was"
+        )
 
 
 def test_the_trainer_has_its_own_optimizer_groups_and_takes_its_metrics_from_evaluate(tmp_path, monkeypatch):
@@ -110,5 +104,5 @@ def test_the_metric_takes_probabilities_at_once_or_in_batches(hub):
     [([2.3, -1.0], [1, 0]), ([float("nan")], [1]), ([None], [1]), ([1, 0], [0.9, 0.2]), ([0.5], [2]), ([], [])],
 )
 def test_the_metric_refuses_logits_and_what_is_no_label(predictions, references):
-    with pytest.raises(InputError, match="must be"):
+    with pytest.raises(InputError):
         SarcasmMetrics().compute(predictions=predictions, references=references)

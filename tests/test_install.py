@@ -9,6 +9,7 @@ from forks import output_of
 from helpers import QUICK, ROOT, run
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("CI"), reason="builds a wheel, which needs the package index; set CI=true")
 def test_installed_from_a_git_url_it_trains_predicts_and_stages(table, tmp_path):
     source, target = tmp_path / "source", tmp_path / "site"
@@ -22,13 +23,14 @@ def test_installed_from_a_git_url_it_trains_predicts_and_stages(table, tmp_path)
 import sys
 sys.path.insert(0, {str(target)!r})
 import modeling_filmsarc
-from filmsarc_command import main
-from modeling_filmsarc.data.parquet import dataset_card
+from modeling_filmsarc.commands import main
+from modeling_filmsarc.data.registry import DATASETS
 assert modeling_filmsarc.__file__.startswith({str(target)!r})
 assert main(["train", *{QUICK}, "--dataset", "posts.csv"]) == 0
 assert main(["predict", "runs/posts", "posts.csv", "--output", "scores.xlsx"]) == 0
 assert main(["push", "runs/posts", "me/posts", "--space", "me/page", "--dry_run", "staged"]) == 0
-assert "The leaks" in dataset_card("mmsd", []).text
+assert "MMSD" in DATASETS["mmsd"].card()
 """
     output_of(script, cwd=table.parent)
+    assert (target / "modeling_filmsarc/py.typed").exists()
     assert (target / "bin/filmsarc").exists() and (table.parent / "staged/space/app.py").exists()

@@ -15,7 +15,7 @@ import torch
 from forks import output_of
 from helpers import QUICK
 
-from filmsarc_command import main
+from modeling_filmsarc.commands import main
 
 KILLS = 3
 
@@ -57,7 +57,7 @@ def state(path):
     return {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in kept}
 
 
-def try_command(command, chance):
+def try_command(command, rng):
     """`old` holds what is there before, and the command's last argument is what it writes."""
 
     def attempt(moment):
@@ -68,13 +68,14 @@ def try_command(command, chance):
 
     before, (count, after) = state(Path("../old", command[-1])), attempt(0)
     assert after != before
-    for moment in chance.sample(range(1, count + 1), min(count, KILLS)):
+    for moment in rng.sample(range(1, count + 1), min(count, KILLS)):
         if (left := attempt(moment)[1]) == "moving":
             assert main([word for word in command if word != "--overwrite_output_dir"]) == 2  # it has finished now
             left = state(Path(command[-1]))
         assert left in (before, after), (command, moment)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_no_kill_leaves_a_damaged_or_mixed_result(cli, table, tmp_path, monkeypatch):
     (old := tmp_path / "old").mkdir()
@@ -84,9 +85,9 @@ def test_no_kill_leaves_a_damaged_or_mixed_result(cli, table, tmp_path, monkeypa
         (old / name).write_text("old")
     commands = [
         [*train, "--seed", "7", "--overwrite_output_dir", "--output_dir", "run"],
-        *(["predict", "run", str(table), "--output", name] for name in ("out.csv", "out.parquet")),
-        ["evaluate", "run", "--dataset", str(table), "--plot", "out.png"],
-        ["explain", "run", "--text", "a day", "--attributes", "sun", "--output", "out.png"],
+        *(["predict", "run", str(table), "--overwrite", "--output", name] for name in ("out.csv", "out.parquet")),
+        ["evaluate", "run", "--dataset", str(table), "--overwrite", "--plot", "out.png"],
+        ["explain", "run", "--text", "a day", "--attributes", "sun", "--overwrite", "--output", "out.png"],
         ["dataset", "--dataset", str(table), "--output_dir", "data"],
         ["push", "run", "me/model", "--dry_run", "staged"],
     ]
@@ -100,8 +101,8 @@ if __name__ == "__main__":
     from modeling_filmsarc.publishing import staging
 
     torch.set_num_threads(1)  # a fork would wait for threads that it does not have
-    staging.check_alone = lambda *_: None  # it only reads, and takes a new process
-    chance = random.Random(0)
+    staging.check_standalone = lambda *_: None  # it only reads, and takes a new process
+    rng = random.Random(0)
     for command in json.loads(sys.argv[1]):
-        try_command(command, chance)
+        try_command(command, rng)
     print("all whole")

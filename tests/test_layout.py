@@ -9,8 +9,8 @@ from helpers import ROOT, run
 import modeling_filmsarc
 
 PACKAGE = ROOT / "modeling_filmsarc"
-LEVELS = {"data": 1, "inference": 2, "evaluation": 3, "training": 4, "studies": 5, "publishing": 5, "serving": 6}
-LEVELS["commands"] = 7
+ORDER = "tables platforms data inference evaluation report training studies publishing api app commands"
+LEVELS = {name: level for level, name in enumerate(ORDER.split(), 1)}
 
 
 def imported_modules(path):
@@ -39,8 +39,8 @@ def test_the_top_level_is_just_the_code_that_travels_with_a_checkpoint(checkpoin
 def loaded_by(*arguments):
     script = """
 import contextlib, os, sys
+from modeling_filmsarc.commands import main
 os.dup2(1, 2)
-from filmsarc_command import main
 with contextlib.suppress(SystemExit):
     assert main(sys.argv[1:]) == 0
 print("\\n", *sys.modules)

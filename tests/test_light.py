@@ -24,7 +24,7 @@ def ask(server, sockets):
     asyncio.run(both())
 
 assert not any(map(importlib.util.find_spec, ("torch", "transformers", "datasets")))
-uvicorn.Server.run, serve.port = ask, int  # which allows the port 0
+uvicorn.Server.run = ask
 serve.main([sys.argv[1], "--port", "0"])
 """
 

@@ -37,13 +37,12 @@ def load_run_posts(settings: Settings) -> list[Post]:
 
 def check_labels(posts: list[Post], settings: Settings) -> None:
     """Refuse labels that gradient steps cannot learn from. A run that is cut short on purpose is a trial."""
-    for name in settings.data.dataset:
-        for split, rows in by_split([post for post in posts if post.dataset == name]).items():
-            if len(set(hard_labels(rows))) < len(LABELS):
-                raise LabelError(
-                    f"The {split} split of {name} has {format_labels(rows)}. Every split needs both labels."
-                )
-    train = by_split(posts)["train"]
+    splits = by_split(posts)
+    for split, rows in splits.items():
+        if len(set(hard_labels(rows))) < len(LABELS):
+            raise LabelError(f"The {split} split has {format_labels(rows)}. Every split needs both labels.")
+
+    train = splits["train"]
     is_trial = settings.data.max_train_samples or settings.training.max_steps > 0
     if not is_trial and np.bincount(hard_labels(train)).min() < min(MIN_PER_LABEL, len(train) / 5):
         raise LabelError(

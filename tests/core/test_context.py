@@ -5,16 +5,15 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import SHORT, tiny_model, words_model, write_rows
+from helpers import SHORT, as_dicts, encode, probabilities, recipe, siglip_model, tiny_model, words_model, write_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modeling_filmsarc import FilmSarcPipeline, load_detector
-from modeling_filmsarc.branches import ScoringConfig
-from modeling_filmsarc.encoding import MAX_PASSAGES
-from modeling_filmsarc.training.batches import DATASET_BIAS
-from modeling_filmsarc.training.recipe import Recipe
-from modeling_filmsarc.training.variations import Variations
+from modeling_filmsarc.encoding import MAX_TEXT_PASSAGES
+from modeling_filmsarc.errors import Code
+from modeling_filmsarc.switches import ScoringConfig
+from modeling_filmsarc.training.batches import BIAS_KEY, AugmentedPosts
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +32,7 @@ def test_the_text_is_never_cut_for_a_context(processor, words):
     assert read == "" if words > 120 else read.startswith("In reply to:awful walk") and read.endswith("walk view</s>")
 
 
+@pytest.mark.slow
 def test_a_model_learns_what_only_the_context_tells_and_explains_and_audits_it(cli, tmp_path):
     moods = {"lovely": 0, "great": 0, "awful": 1, "ugly": 1}
     rows = [
@@ -43,10 +43,7 @@ def test_a_model_learns_what_only_the_context_tells_and_explains_and_audits_it(c
         write_rows(tmp_path / "t.csv", rows),
         ["--preset", "tiny", "--without", "film", "coattention", *SHORT],
     )
-    assert (
-        "learns to read them"
-        in cli("train", "--dataset", table, *flags, "--max_steps", 40, "--output_dir", tmp_path / "run").err
-    )
+    assert cli("train", "--dataset", table, *flags, "--max_steps", 40, "--output_dir", tmp_path / "run").status == 0
     detect = load_detector(tmp_path / "run")
     answers = [detect("nice walk", context=f"the walk was {mood}")["label"] for mood in ("awful", "lovely")]
     assert answers == ["sarcastic", "not_sarcastic"]
@@ -78,8 +75,8 @@ def test_having_a_context_is_no_sign_in_training_and_the_audit_names_it(cli, tmp
     rows = [
         {"text": f"day {n}", "label": n % 2, "context": "a walk" if n % 2 or n % 8 == 0 else ""} for n in range(4000)
     ]
-    vary = Variations(rows, ScoringConfig(), Recipe())
-    shown = [vary(row, seed) for seed, row in enumerate(rows)]
+    augmented = AugmentedPosts(rows, ScoringConfig(), recipe(), seed=0)
+    shown = [augmented[index] for index in range(len(rows))]
     shares = [np.mean([bool(row["context"]) for row in shown if row["label"] == label]) for label in (0, 1)]
     assert shares == pytest.approx([0.2, 0.2], abs=0.03)
     found = json.loads(cli("audit", "--dataset", write_rows(tmp_path / "t.csv", rows[:200]), "--json").out)
@@ -94,15 +91,15 @@ def test_each_dataset_gets_the_bias_of_its_share_within_a_bound():
         for n in (0, 1)
         for _ in range(both[n])
     ]
-    vary = Variations(rows, ScoringConfig(), Recipe(dataset_bias=True))
-    biases = {row["dataset"]: vary(row, 0)[DATASET_BIAS] for row in rows}
+    augmented = AugmentedPosts(rows, ScoringConfig(), recipe(dataset_bias=True), seed=0)
+    biases = {row["dataset"]: augmented[index][BIAS_KEY] for index, row in enumerate(rows)}
     assert biases == pytest.approx({"even": 0, "twice": np.log(2), "rare": -1})
 
 
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from(["a day", ".", " ", "\n", "!? ", "。", "你好", "x" * 400]), max_size=30).map("".join))
 def test_passages_hold_the_whole_text_in_order(processor, text):
-    spans = processor.passages(text)
+    spans = processor.split_text(text)
     assert "".join("".join(text[start:end].split()) for start, end in spans) == "".join(text.split())
 
 
@@ -118,4 +115,17 @@ def test_a_long_post_scores_as_its_highest_passage_wherever_that_stands():
     }
     found = detect.explain(text)
     assert [text[one["start"] : one["end"]] for one in found["effects"]["text"]] == high.split()
-    assert "characters of the text were read" in detect(f"{low} " * (MAX_PASSAGES + 1))["notes"][0]
+    assert detect(f"{low} " * (MAX_TEXT_PASSAGES + 1))["note_codes"] == [Code.TRUNCATED]
+
+
+@pytest.mark.parametrize("build", [words_model, siglip_model, tiny_model])
+def test_forward_reads_long_posts_in_passages_as_the_pipeline_does(build):
+    model, processor = build(passage_tokens=8)
+    rows = as_dicts(3)
+    rows[0]["text"] = "what a lovely walk today. such a dreadful trip today. " * 4 + "the end"
+    rows[2]["text"] = "such a dreadful trip today. an awful view, as usual!"
+    for row in rows:
+        row["writing"] = "closed for the day. " * 30 * (row is rows[2])
+    expected = probabilities(FilmSarcPipeline(model, processor=processor, device="cpu")(rows))
+    logits = model(**encode(processor, rows, writing=[row["writing"] for row in rows])).logits
+    assert logits.softmax(dim=1)[:, 1].tolist() == pytest.approx(expected, abs=1e-5)

@@ -10,16 +10,15 @@ from transformers import ResNetConfig, ResNetModel
 
 from modeling_filmsarc import FilmSarcConfig
 from modeling_filmsarc.coattention import CoAttention
-from modeling_filmsarc.film import FilmBlock, FilmGenerator, film, with_coordinates
-from modeling_filmsarc.gru import last_state
-from modeling_filmsarc.resnet import run_trunk
+from modeling_filmsarc.film import FilmBlock, GruFilmGenerator, film, last_gru_state, with_coordinates
+from modeling_filmsarc.vision import get_family
 
 close = torch.testing.assert_close
 
 
 def test_equation_1_reads_the_state_at_the_last_real_word():
     torch.manual_seed(0)
-    generator = FilmGenerator(
+    generator = GruFilmGenerator(
         FilmSarcConfig(word_vocab_size=9, word_size=3, gru_size=5, film_blocks=2, film_channels=4)
     )
     gamma, beta = generator(torch.tensor([[3, 4, 0, 0], [5, 6, 7, 8]]))
@@ -90,7 +89,7 @@ def test_the_fast_gru_has_the_values_and_gradients_of_torchs(bfloat16):
     lengths, direction = torch.tensor([2, 6, 1, 4, 2]), torch.randn(5, 7)
     plain = gru(inputs)[0][torch.arange(5), lengths - 1]
     with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        fast = last_state(gru, inputs, lengths)
+        fast = last_gru_state(gru, inputs, lengths)
     tolerance = {"atol": 0.03, "rtol": 0.03} if bfloat16 else {}
     close(fast, plain, **tolerance)
     gradients = [torch.autograd.grad(state, [inputs, *gru.parameters()], direction) for state in (fast, plain)]
@@ -105,6 +104,6 @@ def test_the_folded_trunk_has_the_values_and_gradients_of_the_resnet_in_eval_mod
         for tensor in (norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var):
             tensor.uniform_(0.2, 1.2)
     pixels = torch.randn(2, 3, 32, 32).double()
-    fast, plain = run_trunk(resnet, 4, pixels), resnet(pixels).last_hidden_state
+    fast, plain = get_family(resnet.config).features(resnet, 4, pixels, pool=False)[0], resnet(pixels).last_hidden_state
     close(fast, plain)
     close(*[torch.autograd.grad(grid.square().sum(), list(resnet.parameters())) for grid in (fast, plain)])

@@ -9,15 +9,21 @@ from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
-from helpers import ROOT, plain_picture, saved
+from helpers import ROOT, plain_image, saved, tiny_model
 from PIL import Image, ImageChops, ImageOps, PngImagePlugin
 
-from modeling_filmsarc import fetching
-from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.images import check_image, crop, open_image, opened
+from modeling_filmsarc import download
+from modeling_filmsarc.errors import Code, ImageError
+from modeling_filmsarc.images import load_image
 
 GREY = Image.new("RGB", (8, 8), (128, 128, 128))
 NOISE = Image.frombytes("RGB", (96, 128), random.Random(0).randbytes(96 * 128 * 3))
+
+
+def error_code(source):
+    with pytest.raises(ImageError) as raised:
+        load_image(source)
+    return raised.value.code
 
 
 @pytest.mark.parametrize(
@@ -39,7 +45,7 @@ NOISE = Image.frombytes("RGB", (96, 128), random.Random(0).randbytes(96 * 128 * 
     ids=lambda source: getattr(source, "mode", "file"),
 )
 def test_mid_grey_stays_mid_grey_in_any_mode_depth_or_animation(source):
-    image = open_image(source)
+    image = load_image(source)
     assert image.mode == "RGB"
     assert image.getpixel((4, 4)) == pytest.approx((128, 128, 128), abs=2)
 
@@ -56,15 +62,15 @@ def test_mid_grey_stays_mid_grey_in_any_mode_depth_or_animation(source):
     ids=["RGBA", "LA", "palette", "colour key", "deep key"],
 )
 def test_transparency_shows_white(content):
-    assert open_image(content).getpixel((0, 0)) == (255, 255, 255)
+    assert load_image(content).getpixel((0, 0)) == (255, 255, 255)
 
 
-def test_the_exif_tag_turns_a_picture_once():
+def test_the_exif_tag_turns_an_image_once():
     upright = Image.new("RGB", (20, 40), "blue")
     upright.paste("red", (0, 0, 20, 20))
     exif = Image.Exif()
     exif[0x0112] = 6
-    image = open_image(open_image(saved(upright.rotate(90, expand=True), "JPEG", exif=exif)))
+    image = load_image(load_image(saved(upright.rotate(90, expand=True), "JPEG", exif=exif)))
     assert image.size == (20, 40)
     assert image.getpixel((10, 5)) == pytest.approx((255, 0, 0), abs=8)
 
@@ -74,18 +80,18 @@ def test_every_orientation_is_turned_as_pillow_would(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     content = saved(NOISE, exif=exif)
-    assert open_image(content).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).tobytes()
+    assert load_image(content).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).tobytes()
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
-@pytest.mark.parametrize(("least_side", "size"), [(49, (128, 96)), (48, (64, 48)), (20, (32, 24))])
-def test_a_jpeg_is_decoded_smaller_only_if_both_sides_stay_long_enough(mode, least_side, size):
+@pytest.mark.parametrize(("min_side", "size"), [(49, (128, 96)), (48, (64, 48)), (20, (32, 24))])
+def test_a_jpeg_is_decoded_smaller_only_if_both_sides_stay_long_enough(mode, min_side, size):
     exif = Image.Exif()
     exif[0x0112] = 6
     content = saved(NOISE.resize((3, 4)).resize(NOISE.size).convert(mode), "JPEG", exif=exif)
-    with opened(content, least_side=least_side) as small:
-        assert small.size == size
-        gaps = ImageChops.difference(small, open_image(content).resize(size, Image.Resampling.BOX))
+    small = load_image(content, min_side=min_side)
+    assert small.size == size
+    gaps = ImageChops.difference(small, load_image(content).resize(size, Image.Resampling.BOX))
     assert max(most for _, most in gaps.getextrema()) <= 4
 
 
@@ -99,40 +105,38 @@ def odd_pngs():
 
 
 def test_large_or_broken_metadata_costs_no_pixel():
-    assert [open_image(content).tobytes() == NOISE.tobytes() for content in odd_pngs()] == [True] * 4
+    assert [load_image(content).tobytes() == NOISE.tobytes() for content in odd_pngs()] == [True] * 4
     whole = saved(NOISE, "JPEG")
     for segment in (b"\xe1\x00\x0eExif\0\0II*\0\xff\xff", b"\xe2\x00\x0eICC_PROFILE\0", b"\xe0\x00\x06JFIF"):
-        assert open_image(whole[:2] + b"\xff" + segment + whole[2:]).tobytes() == open_image(whole).tobytes()
+        assert load_image(whole[:2] + b"\xff" + segment + whole[2:]).tobytes() == load_image(whole).tobytes()
 
 
 @pytest.mark.parametrize("missing", [2, 150])
 def test_a_jpeg_that_lacks_its_last_bytes_is_read(missing):
     whole, top = saved(NOISE, "JPEG"), (0, 0, 96, 48)
-    assert open_image(whole[:-missing]).crop(top).tobytes() == open_image(whole).crop(top).tobytes()
+    assert load_image(whole[:-missing]).crop(top).tobytes() == load_image(whole).crop(top).tobytes()
 
 
 def test_a_phones_heic_is_read_upright():
-    image = open_image(ROOT / "tests/fixtures/turned.heic")  # red above blue, stored on its side
+    image = load_image(ROOT / "tests/fixtures/turned.heic")  # red above blue, stored on its side
     assert image.size == (64, 128)
     assert image.getpixel((32, 10)) == pytest.approx((255, 0, 0), abs=12)
 
 
 def test_a_name_finds_its_file_whatever_its_case_or_accents(tmp_path):
     (tmp_path / "Photos").mkdir()
-    (tmp_path / "Photos/Cafe\u0301.PNG").write_bytes(plain_picture())
-    assert open_image(tmp_path / "photos/caf\u00e9.png").size == (40, 30)
-    with pytest.raises(InputError, match="no file"):
-        open_image(tmp_path / "photos/cafe.png")
+    (tmp_path / "Photos/Cafe\u0301.PNG").write_bytes(plain_image())
+    assert load_image(tmp_path / "photos/caf\u00e9.png").size == (40, 30)
+    assert error_code(tmp_path / "photos/cafe.png") == Code.MISSING_IMAGE
 
 
 def test_a_busy_server_is_asked_again_when_it_says(web, monkeypatch):
-    waits, answers = [], iter([(429, b"", {"Retry-After": 7}), (503, b""), (200, plain_picture())])
-    monkeypatch.setattr(fetching, "time", SimpleNamespace(monotonic=time.monotonic, sleep=waits.append))
-    web.files = {"busy": answers.__next__, "down": lambda: (500, b""), "later": lambda: (429, b"", {"Retry-After": 99})}
-    assert open_image(f"{web.url}/busy").size == (40, 30) and waits[0] == 7
-    for name, tries in {"down": 4, "later": 1, "gone": 1}.items():
-        with pytest.raises(InputError, match="HTTP Error"):
-            open_image(f"{web.url}/{name}")
+    waits, answers = [], iter([(429, b"", {"Retry-After": 4}), (503, b""), (200, plain_image())])
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(time=time.time, sleep=waits.append))
+    web.files = {"busy": answers.__next__, "down": lambda: (500, b"")}
+    assert load_image(f"{web.url}/busy").size == (40, 30) and waits[0] == 4
+    for name, tries in {"down": 4, "gone": 1}.items():
+        assert error_code(f"{web.url}/{name}") == Code.MISSING_IMAGE
         assert web.requests.count(("GET", f"/{name}")) == tries
 
 
@@ -154,12 +158,12 @@ def endless(start, piece, pause):
 
 
 def test_neither_slow_headers_nor_a_redirects_body_stretch_the_limits(web, monkeypatch):
-    web.files["a.png"] = plain_picture()
+    web.files["a.png"] = plain_image()
     with endless(f"HTTP/1.1 302 Found\r\nLocation: {web.url}/a.png\r\n\r\n".encode(), b"x" * 999, 0.01) as url:
-        assert open_image(url).size == (40, 30)
-    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.3)
-    with endless(b"HTTP/1.1 200 OK\r\nSlow: ", b"x", 0.05) as url, pytest.raises(InputError, match="timed out"):
-        open_image(url)
+        assert load_image(url).size == (40, 30)
+    monkeypatch.setattr(download, "MAX_SECONDS", 0.3)
+    with endless(b"HTTP/1.1 200 OK\r\nSlow: ", b"x", 0.05) as url:
+        assert error_code(url) == Code.MISSING_IMAGE
 
 
 def png_header(width, height):
@@ -172,57 +176,72 @@ def png_header(width, height):
 
 
 @pytest.mark.parametrize(
-    ("source", "message"),
+    ("source", "code"),
     [
-        (None, "blank image"),
-        ("  ", "blank image"),
-        ("no/such/file.png", "missing image"),
-        (b"", "broken image"),
-        (b"<html>", "broken image"),
-        (saved(Image.effect_noise((99, 99), 50), "JPEG")[:900], "broken image"),
-        (png_header(9000, 9000), "too large"),
-        (png_header(90_000, 90_000), "too large"),
-        (42, "must be a path"),
+        (None, Code.NO_IMAGE),
+        ("no/such/file.png", Code.MISSING_IMAGE),
+        (b"", Code.BROKEN_IMAGE),
+        (b"<html>", Code.BROKEN_IMAGE),
+        (saved(Image.effect_noise((99, 99), 50), "JPEG")[:900], Code.BROKEN_IMAGE),
+        (png_header(9000, 9000), Code.IMAGE_TOO_LARGE),
+        (png_header(90_000, 90_000), Code.IMAGE_TOO_LARGE),
+        (42, Code.BROKEN_IMAGE),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-@pytest.mark.parametrize("read", [open_image, check_image])
-def test_a_bad_image_says_what_is_wrong(source, message, read):
-    with pytest.raises(InputError, match=message):
-        read(source)
+def test_a_bad_image_says_what_is_wrong(source, code):
+    assert error_code(source) == code
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with open(tmp_path / "big.png", "wb") as file:
-        file.truncate(fetching.MAX_IMAGE_BYTES + 1)
-    with pytest.raises(InputError, match="too large"):
-        open_image(tmp_path / "big.png")
+        file.truncate(download.MAX_BYTES + 1)
+    assert error_code(tmp_path / "big.png") == Code.IMAGE_TOO_LARGE
 
 
 def test_urls_have_limits_too(web, monkeypatch):
-    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.5)
+    monkeypatch.setattr(download, "MAX_SECONDS", 0.5)
     web.files = {
-        "mon été.png": plain_picture(),
+        "mon été.png": plain_image(),
         "huge": lambda: (200, b"x", {"Content-Length": 10**9}),
         "cut": lambda: (200, b"x", {"Content-Length": 100}),
-        "slow": lambda: time.sleep(2) or (200, plain_picture()),
+        "slow": lambda: time.sleep(2) or (200, plain_image()),
     }
-    assert open_image(f"{web.url}/mon été.png").size == (40, 30)
-    for name, message in {"huge": "too large", "cut": "cut short", "slow": "timed out", "gone": "404"}.items():
-        with pytest.raises(InputError, match=message):
-            open_image(f"{web.url}/{name}")
+    assert load_image(f"{web.url}/mon été.png").size == (40, 30)
+    assert error_code(f"{web.url}/huge") == Code.IMAGE_TOO_LARGE
+    assert {error_code(f"{web.url}/{name}") for name in ("cut", "slow", "gone")} == {Code.MISSING_IMAGE}
 
 
 def test_the_crop_is_a_resize_to_256_and_its_central_224():
     image = Image.effect_mandelbrot((768, 512), (-2, -1, 1, 1), 50).convert("RGB")
+    crop = tiny_model(image_size=224)[1].crop
     expected = image.resize((384, 256), Image.Resampling.BILINEAR).crop((80, 16, 304, 240))
-    assert ImageChops.difference(crop(image, 224), expected).getbbox() is None
-    assert crop(Image.new("RGB", (1, 50_000)), 224).size == (224, 224)
+    assert ImageChops.difference(crop(image), expected).getbbox() is None
+    assert crop(Image.new("RGB", (1, 50_000))).size == (224, 224)
 
 
 def test_augmentation_follows_its_seed_and_never_flips():
     image = Image.new("RGB", (64, 64), (40, 40, 40))
     image.paste((200, 120, 120), (32, 0, 64, 64))
-    crops = [crop(image, 56, seed) for seed in range(20)]
-    assert crops[0] == crop(image, 56, 0) and len({one.tobytes() for one in crops}) == 20
+    crop = tiny_model()[1].crop
+    crops = [crop(image, seed) for seed in range(20)]
+    assert crops[0] == crop(image, 0) and len({one.tobytes() for one in crops}) == 20
     assert all(one.getpixel((0, 9))[0] < one.getpixel((55, 9))[0] for one in crops)
+
+
+def test_only_an_address_on_the_internet_is_public():
+    private = "127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 169.254.0.7 100.64.0.1 0.0.0.0 224.0.0.1 ::1 fe80::1 fd00::1"
+    disguised = "::ffff:127.0.0.1 64:ff9b::a00:1 2002:7f00:1::"
+    assert not any(map(download.is_public_address, f"{private} {disguised}".split()))
+    assert all(map(download.is_public_address, ["93.184.216.34", "2606:2800:220:1::", "::ffff:93.184.216.34"]))
+
+
+def test_a_redirect_may_not_lead_to_a_private_address(web, monkeypatch):
+    web.files = {"a": lambda: (302, b"", {"Location": f"{web.url}/b"}), "b": b"secret"}
+    with pytest.raises(download.PrivateAddressError):
+        download.download(f"{web.url}/a", allow_private=False)
+    assert not web.requests
+    monkeypatch.setattr(download, "is_public_address", lambda _: not web.requests)  # only the first hop is public
+    with pytest.raises(download.PrivateAddressError):
+        download.download(f"{web.url}/a", allow_private=False)
+    assert web.requests == [("GET", "/a")]

@@ -6,11 +6,11 @@ import transformers as hf
 from helpers import ABLATIONS, as_dicts, encode, posts, tiny_model, without_package
 
 from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcProcessor
-from modeling_filmsarc.branches import FORMAT_VERSION
-from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.errors import ArgumentError, InputError, LabelError
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.switches import FORMAT_VERSION
 from modeling_filmsarc.text_encoder import close_gaps
-from modeling_filmsarc.training import tiny
+from modeling_filmsarc.training.build import save_tiny_text_model, save_tiny_vision_model
 
 close = torch.testing.assert_close
 PARTS = {
@@ -95,7 +95,7 @@ def test_an_encoder_with_a_setting_for_each_layer_can_be_cut_and_saved(kind, tmp
 def test_the_default_config_is_the_papers_size():
     with torch.device("meta"):
         model = FilmSarcModel(FilmSarcConfig())
-        assert model.picture_features(torch.zeros(1, 3, 224, 224))["grid"].shape == (1, 1024, 14, 14)
+        assert model.get_image_features(torch.zeros(1, 3, 224, 224))["grid"].shape == (1, 1024, 14, 14)
     assert model.classifier.in_features == 1024 + 2 * 768
     assert (len(model.text_encoder.encoder.layer), len(model.attribute_encoder.encoder.layer)) == (1, 12)
     assert model.film_generator.projection.weight.shape == (4 * 2 * 128, 4096)
@@ -103,7 +103,7 @@ def test_the_default_config_is_the_papers_size():
 
 def test_the_tiny_grid_is_seven_by_seven(checkpoint):
     model, processor = Checkpoint(checkpoint).load()
-    assert model.picture_features(encode(processor, as_dicts(1))["pixel_values"])["grid"].shape[2:] == (7, 7)
+    assert model.get_image_features(encode(processor, as_dicts(1))["pixel_values"])["grid"].shape[2:] == (7, 7)
 
 
 @torch.no_grad()
@@ -129,7 +129,7 @@ def test_a_training_batch_of_one_row_works_and_the_trunks_statistics_stay():
 
 
 @torch.no_grad()
-def test_the_tagger_starts_as_the_resnets_classifier_and_spells_as_the_processor_does(resnet_with_classifier):
+def test_the_tagger_starts_as_the_resnets_classifier_and_tokenizes_as_the_processor_does(resnet_with_classifier):
     model, processor = tiny_model(given_attributes=False, vision_model=resnet_with_classifier)
     assert model.config.tagger_words[:4] == ["tabby cat", "sun", "tree", "fire engine"]
     rows = [{"text": row["text"], "image": row["image"]} for row in as_dicts(3)]
@@ -141,24 +141,24 @@ def test_the_tagger_starts_as_the_resnets_classifier_and_spells_as_the_processor
     for row, tags in zip(rows, output.tags, strict=True):
         row["attributes"] = [model.config.tagger_words[index] for index in tags]
     given = encode(processor, rows)
-    spelt = close_gaps(model.tagger.spell(output.tags), processor.tokenizer.pad_token_id)
-    close(tuple(spelt), (given["attribute_ids"], given["attribute_mask"]))
+    tokenized = close_gaps(model.tagger.tokenize(output.tags), processor.tokenizer.pad_token_id)
+    close(tuple(tokenized), (given["attribute_ids"], given["attribute_mask"]))
     assert model(**given).tags is None
     close(model(**given).logits, output.logits)
 
 
-def test_a_checkpoint_without_pictures_says_that_it_needs_attributes(text_checkpoint):
+def test_a_checkpoint_without_images_says_that_it_needs_attributes(text_checkpoint):
     model, processor = Checkpoint(text_checkpoint).load()
     with pytest.raises(InputError, match="needs attributes"):
         model(**processor(text=["a", "b"], attributes=["sun", None]))
 
 
 def test_word_vectors_reach_the_embedding(tmp_path):
-    text_model = tiny.save_text_model(tmp_path / "text", ["a day"], 1)
+    text_model = save_tiny_text_model(tmp_path / "text", ["a day"], 1)
     vectors = {"day": torch.tensor([1.0, 2.0]), "unseen": torch.tensor([3.0, 4.0])}
     processor = FilmSarcProcessor.from_backbones(["a day", "A day, once"], text_model=text_model, extra_words=vectors)
     assert processor.word_list == ["a", "day", "unseen"]
-    vision_model = tiny.save_vision_model(tmp_path / "vision")
+    vision_model = save_tiny_vision_model(tmp_path / "vision")
     model = FilmSarcModel.from_backbones(processor, word_vectors=vectors, gru_size=4, vision_model=vision_model)
     assert model.config.text_config.vocab_size == len(processor.tokenizer)
     assert model.film_generator.embedding.weight[[0, 3, 4]].tolist() == [[0, 0], [1, 2], [3, 4]]
@@ -186,7 +186,7 @@ detect = pipeline("sarcasm-detection", model=copy, trust_remote_code=True)
 answers = detect([{"text": "a lovely day", "image": image}] * 2, batch_size=2)
 print(json.dumps([logits.tolist(), type(other).__name__, answers[0]]))
 """
-    image = table.parent / "pictures/0.png"
+    image = table.parent / "images/0.png"
     logits, name, answer = without_package(script, checkpoint, image, tmp_path / "copy")
     model, processor = Checkpoint(checkpoint).load()
     expected = model(**processor(text="a lovely day", images=image)).logits
@@ -197,12 +197,24 @@ print(json.dumps([logits.tolist(), type(other).__name__, answers[0]]))
     assert json.loads((tmp_path / "copy/config.json").read_text())["format_version"] == FORMAT_VERSION
 
 
-def test_labels_that_are_not_0_or_1_are_refused():
+def test_a_label_from_0_to_1_is_a_soft_label_and_any_other_is_refused():
     model, processor = tiny_model()
-    with pytest.raises(InputError, match="A label is 0 or 1"):
-        model(**encode(processor, as_dicts(1)), labels=torch.tensor([0.9]))
-    with pytest.raises(InputError, match="num_labels"):
+    batch = encode(processor, as_dicts(1))
+    output = model(**batch, labels=torch.tensor([0.9]))
+    close(output.loss, -output.logits.log_softmax(dim=1)[0] @ torch.tensor([0.1, 0.9]))
+    for label in (-1, 2, torch.nan):
+        with pytest.raises(LabelError):
+            model(**batch, labels=torch.tensor([label]))
+    with pytest.raises(ArgumentError, match="num_labels"):
         FilmSarcConfig(num_labels=3)
+
+
+def test_from_backbones_closes_the_benchmarks_number_leak_by_default(tmp_path):
+    texts = ["waited <num> min", "a day"]
+    text_model = save_tiny_text_model(tmp_path, texts, 1)
+    clean = FilmSarcProcessor.from_backbones(texts, text_model=text_model).clean
+    assert clean("waited <num> min") == clean("waited 45 min")
+    assert FilmSarcProcessor.from_backbones(texts[1:], text_model=text_model).text_cleaning == "light"
 
 
 def test_a_checkpoint_with_more_or_fewer_weights_than_the_model_is_refused(tmp_path):

@@ -21,15 +21,15 @@ from helpers import (
 )
 
 from modeling_filmsarc import FilmSarcModel, FilmSarcPipeline, FilmSarcTrainer
-from modeling_filmsarc.agreement import Agreement
-from modeling_filmsarc.data.files import write_json
-from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.images import open_image
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.nouns import NOUNS
+from modeling_filmsarc.errors import ArgumentError, Code, InputError
+from modeling_filmsarc.images import load_image
+from modeling_filmsarc.inference.checkpoint import SETTINGS_FILE, Checkpoint
 from modeling_filmsarc.publishing.handler import EndpointHandler
-from modeling_filmsarc.text_encoder import Tokens, read_pair
-from modeling_filmsarc.training.run_record import SETTINGS_FILE, changed_settings, recorded
+from modeling_filmsarc.tables.files import write_json
+from modeling_filmsarc.tagger import NOUNS
+from modeling_filmsarc.text_encoder import Tokens, encode_pair
+from modeling_filmsarc.training.output_dir import _make_record, changed_settings
+from modeling_filmsarc.vision import Agreement
 
 close = torch.testing.assert_close
 
@@ -39,7 +39,7 @@ def test_pixels_and_embeddings_are_siglips_own():
     model, processor = siglip_model()
     post = posts()[0]
     batch = processor(text=f"@name {post.text}", images=post.image)
-    pixels = hf.SiglipImageProcessorPil(size={"height": 56, "width": 56})(open_image(post.image), return_tensors="pt")
+    pixels = hf.SiglipImageProcessorPil(size={"height": 56, "width": 56})(load_image(post.image), return_tensors="pt")
     close(batch["pixel_values"], pixels["pixel_values"])
     ids = hf.AutoTokenizer.from_pretrained(tiny_siglip())(
         post.text, padding="max_length", max_length=12, truncation=True
@@ -47,18 +47,18 @@ def test_pixels_and_embeddings_are_siglips_own():
     assert batch["agreement_ids"].tolist() == [ids["input_ids"]]
 
     theirs = hf.SiglipModel.from_pretrained(tiny_siglip())(batch["agreement_ids"], batch["pixel_values"])
-    features = model.picture_features(batch["pixel_values"])
+    features = model.get_image_features(batch["pixel_values"])
     close(features["grid"][0, :, 1, 2], theirs.vision_model_output.last_hidden_state[0, 1 * 7 + 2])
     close(features["pooled"], theirs.image_embeds)
-    close(model.caption_features(batch["agreement_ids"]), theirs.text_model_output.pooler_output)
+    close(model.get_text_features(batch["agreement_ids"]), theirs.text_model_output.pooler_output)
 
 
 def test_agreement_against_values_worked_out_by_hand():
     agreement = Agreement(4)
-    pictures, texts = torch.eye(4)[[0, 1]] * 3, torch.eye(4)[[0, 1]] * 5
+    images, texts = torch.eye(4)[[0, 1]] * 3, torch.eye(4)[[0, 1]] * 5
     # Centred on (1/2, 1/2, 0, 0) and at unit length, each is (1, -1, 0, 0) / sqrt(2), or the opposite.
-    close(agreement(pictures, texts), torch.tensor([[1.0, 1, 0, 0, 4]] * 2))
-    close(agreement.eval()(pictures[:1], texts[1:]), torch.tensor([[-1.0, -1, 0, 0, -4]]))
+    close(agreement(images, texts), torch.tensor([[1.0, 1, 0, 0, 4]] * 2))
+    close(agreement.eval()(images[:1], texts[1:]), torch.tensor([[-1.0, -1, 0, 0, -4]]))
 
 
 @pytest.mark.parametrize(("freeze", "agreeing"), [(True, 0), (False, 1)])
@@ -67,8 +67,8 @@ def test_a_new_model_starts_as_a_classifier_of_the_cosine_whichever_way_it_point
     rows = as_dicts(40)
     with torch.no_grad():
         batch = encode(processor, rows)
-        pair = model.picture_features(batch["pixel_values"])["pooled"]
-        cosines = Agreement(32)(pair, model.caption_features(batch["agreement_ids"]))[:, -1]
+        pair = model.get_image_features(batch["pixel_values"])["pooled"]
+        cosines = Agreement(32)(pair, model.get_text_features(batch["agreement_ids"]))[:, -1]
     labels = ((cosines > cosines.mean()) == agreeing).long()
     rows = [{**row, "label": label} for row, label in zip(rows, labels.tolist(), strict=True)]
 
@@ -89,7 +89,7 @@ def test_a_shared_encoder_reads_the_tokenizers_own_sentence_pair(text_model):
     texts, attributes = ["a lovely day in town", "ugly"], ["sun", "storm cloud tree"]
     batch = processor(texts, None, attributes)
     ids = [batch[name] for name in processor.model_input_names[:4]]
-    (p, _), (q, mask), _ = read_pair(model.text_encoder, Tokens(*ids[:2]), Tokens(*ids[2:]), model.config.pair_format)
+    (p, _), (q, mask), _ = encode_pair(model.text_encoder, Tokens(*ids[:2]), Tokens(*ids[2:]), model.config.pair_format)
     if text_model == "tiny-bert":
         mask[:, 0] = 0  # its one [SEP] between the two has gone with the text
     for row, (text, words) in enumerate(zip(texts, attributes, strict=True)):
@@ -117,21 +117,21 @@ def test_each_ablation_learns_everywhere_but_in_siglips_frozen_parts(without, tm
 
 
 @torch.no_grad()
-def test_a_score_does_not_depend_on_the_batch_and_a_picture_is_optional(siglip_checkpoint):
+def test_a_score_does_not_depend_on_the_batch_and_an_image_is_optional(siglip_checkpoint):
     model, processor = Checkpoint(siglip_checkpoint).load()
     rows = as_dicts(7)
     rows[0]["text"], rows[1]["text"], rows[2]["attributes"] = "what a lovely day " * 900, "", ["a big fire"] * 200
     rows[3]["attributes"] = rows[4]["attributes"] = rows[4]["image"] = rows[5]["image"] = None
     alone = torch.cat([model(**encode(processor, [row])).logits for row in rows])
     batch = encode(processor, rows)
-    batch["pixel_values"][4:6] = 1  # what stands in for a missing picture must not matter
+    batch["pixel_values"][4:6] = 1  # what stands in for a missing image must not matter
     close(model(**batch).logits, alone, atol=1e-4, rtol=0)
     answers = FilmSarcPipeline(model, processor=processor, device="cpu")(rows, batch_size=7)
     assert [answer["score"] for answer in answers] == pytest.approx(alone.softmax(1).amax(1).tolist(), abs=1e-4)
     assert [len(answer["attributes"]) for answer in answers[3:6]] == [5, 0, 5]
 
 
-def test_training_hides_its_share_of_pictures_and_half_of_their_attributes():
+def test_training_hides_its_share_of_images_and_half_of_their_attributes():
     model, processor = siglip_model(picture_dropout=0.4)
     seen = {}
     model.classifier.register_forward_pre_hook(lambda _, inputs: seen.update(fusion=inputs[0]))
@@ -142,31 +142,31 @@ def test_training_hides_its_share_of_pictures_and_half_of_their_attributes():
     assert 130 < hidden.sum() < 190 and 55 < unnamed.sum() < 105 and hidden[unnamed].all()
 
 
-def test_only_a_checkpoint_that_was_trained_so_takes_a_post_without_a_picture(
-    cli, checkpoint, siglip_checkpoint, table
-):
-    assert cli("predict", checkpoint, "--text", "lovely").refused("needs --image")
+def test_only_a_checkpoint_that_was_trained_so_takes_a_post_without_an_image(cli, checkpoint, siglip_checkpoint, table):
+    assert cli("predict", checkpoint, "--text", "lovely").refused(ArgumentError, "--image")
     alone = cli("predict", siglip_checkpoint, "--text", "lovely").rows[0]["probability"]
-    table.write_text("text,image\nlovely,\nlovely,gone.png\nlovely,pictures/0.png\n")
+    table.write_text("text,image\nlovely,\nlovely,gone.png\nlovely,images/0.png\n")
     result = cli("predict", siglip_checkpoint, table)
-    assert result.status == 1 and "1 of 3 posts have no picture" in result.err
+    assert result.status == 1 and "1 of 3" in result.err
     assert float(result.rows[0]["probability"]) == pytest.approx(float(alone), abs=1e-5)
-    assert result.rows[1]["error"].startswith("missing image") and result.rows[2]["probability"] != alone
-    table.write_text("text,photo\nlovely,pictures/0.png\n")
+    assert result.rows[1]["note_codes"] == Code.MISSING_IMAGE and result.rows[2]["probability"] != alone
+    table.write_text("text,photo\nlovely,images/0.png\n")
     assert "--image_column" in cli("predict", siglip_checkpoint, table).err
     assert EndpointHandler(str(siglip_checkpoint))({"inputs": {"text": "lovely"}})["attributes"] == []
 
 
-def test_the_preset_learns_what_neither_text_nor_picture_tells_alone(siglip_checkpoint):
+def test_the_preset_learns_what_neither_text_nor_image_tells_alone(siglip_checkpoint):
     results = json.loads((siglip_checkpoint / "test_results.json").read_text())
     assert results["test_accuracy"] > 0.92 and results["test_majority_accuracy"] <= 0.8  # either alone is no better
 
 
-def test_without_attributes_siglips_own_nouns_name_the_pictures(cli, tmp_path):
+@pytest.mark.slow
+def test_without_attributes_siglips_own_nouns_name_the_images(cli, tmp_path):
     table = write_table(tmp_path / "posts.csv", 40, ("text", "image", "label"))
     steps = ("--min_steps", 15, "--min_batch_size", 12, "--keep_checkpoints")  # so that no lucky epoch ends it
     result = cli("train", "--dataset", table, *siglip_flags(), *steps, "--output_dir", tmp_path / "run")
-    assert result.status == 0 and "a batch holds 12" in result.err and "takes 5 epochs" in result.err
+    assert result.status == 0
+    assert json.loads((tmp_path / "run/trainer_state.json").read_text())["train_batch_size"] == 12
     assert json.loads((tmp_path / "run/test_results.json").read_text())["epochs"] == 5
     model, processor = Checkpoint(tmp_path / "run").load()
     assert model.config.tagger_words == list(NOUNS) and len(set(NOUNS)) == len(NOUNS)
@@ -204,12 +204,12 @@ def test_the_preset_is_the_default_and_yields_to_flags(table, checkpoint, siglip
 
 
 def test_a_run_from_before_a_flag_goes_on_only_as_it_began(tmp_path):
-    same = ["--preset", "siglip", "--learning_rate", "3e-5", "--scaled_coattention", "false"]
-    before = recorded(parse_settings(same))
+    same = ["--output_dir", tmp_path, "--preset", "siglip", "--learning_rate", "3e-5", "--scaled_coattention", "false"]
+    before = _make_record(parse_settings(same))
     del before["layer_decay"], before["scaled_coattention"]
     write_json(tmp_path / SETTINGS_FILE, before)
-    assert changed_settings(tmp_path, parse_settings(same)) == []
-    assert changed_settings(tmp_path, parse_settings(same[:4])) == ["scaled_coattention"]
+    assert changed_settings(parse_settings(same)) == []
+    assert changed_settings(parse_settings(same[:6])) == ["scaled_coattention"]
 
 
 def test_it_is_published_and_scores_without_this_package(cli, siglip_checkpoint, unchecked, table, tmp_path):
@@ -219,7 +219,7 @@ from transformers import pipeline
 detect = pipeline("sarcasm-detection", model=sys.argv[1], trust_remote_code=True, device="cpu")
 print(json.dumps(detect([{"text": "lovely", "image": sys.argv[2]}, {"text": "an ugly day"}], batch_size=2)))
 """
-    image = table.parent / "pictures/0.png"
+    image = table.parent / "images/0.png"
     model, processor = Checkpoint(siglip_checkpoint).load()
     expected = model(**processor(["lovely", "an ugly day"], [image, None])).logits.softmax(1).amax(1).tolist()
     assert [one["score"] for one in without_package(script, tmp_path / "staged", image)] == pytest.approx(expected)
@@ -237,7 +237,7 @@ def test_training_keeps_a_given_picture_mask():
 def test_a_bert_pair_gets_its_token_types():
     config = hf.BertConfig(vocab_size=9, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
     encoder, ones = hf.BertModel(config).eval(), torch.ones(1, 3).long()
-    p, q, _ = read_pair(
+    p, q, _ = encode_pair(
         encoder, Tokens(torch.tensor([[2, 5, 3]]), ones), Tokens(torch.tensor([[2, 6, 3]]), ones), "bert"
     )
     own = encoder(torch.tensor([[2, 5, 3, 6, 3]]), token_type_ids=torch.tensor([[0, 0, 0, 1, 1]])).last_hidden_state

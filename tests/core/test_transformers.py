@@ -7,7 +7,7 @@ from helpers import as_dicts, encode, siglip_model, tiny_model, words_model
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from modeling_filmsarc import FilmSarcModel, FilmSarcPipeline, FilmSarcTrainer
-from modeling_filmsarc.images import open_image
+from modeling_filmsarc.images import load_image
 
 close = torch.testing.assert_close
 
@@ -34,24 +34,25 @@ def test_states_attentions_tuples_and_sdpa(build, attention, tmp_path):
 
 def test_the_processor_takes_arrays_and_the_usual_lengths():
     _, processor = tiny_model()
-    picture = open_image(as_dicts(1)[0]["image"])
-    array, expected = np.asarray(picture), processor("a day", picture)["pixel_values"]
+    image = load_image(as_dicts(1)[0]["image"])
+    array, expected = np.asarray(image), processor("a day", image)["pixel_values"]
     for given in (array, array / 255, array.transpose(2, 0, 1), array[None]):
         assert processor("a day", given)["pixel_values"].equal(expected)
     assert processor(["a", "b"], np.stack([array, array]))["pixel_values"].shape[0] == 2
 
     def ids(text, **options):
-        return processor(text, picture, **options)["input_ids"][0].tolist()
+        return processor(text, image, **options)["input_ids"][0].tolist()
 
-    long, (first, last) = "what a lovely day " * 5, processor.boundaries
+    long, (first, last) = "what a lovely day " * 5, (processor.cls_id, processor.sep_id)
     assert ids(long, max_length=6, truncation=True) == [*ids(long)[:5], last]
     assert ids(long, max_length=6, truncation=False) == ids(long)
     assert ids("", max_length=4, padding="max_length") == [first, last, *[processor.tokenizer.pad_token_id] * 2]
     for wrong in ({"padding": "left"}, {"max_length": 0}, {"stride": 2}, {"images": array - 1.0e3}):
         with pytest.raises(ValueError):
-            processor("a", **{"images": picture} | wrong)
+            processor("a", **{"images": image} | wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["SEQ_CLS", None])
 @pytest.mark.parametrize("build", [tiny_model, siglip_model])
 def test_a_reloaded_adapter_gives_the_live_models_logits(build, task, tmp_path):

@@ -9,7 +9,7 @@ from helpers import as_dicts, encode, posts, siglip_model, tiny_model, tiny_sigl
 
 from modeling_filmsarc import FilmSarcModel
 from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.images import open_image
+from modeling_filmsarc.images import load_image
 
 close = torch.testing.assert_close
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -23,30 +23,30 @@ def backbone(family, folder):
         shutil.copytree(tiny_siglip(), folder, dirs_exist_ok=True)  # for its tokenizer
         text = SIZES | {"vocab_size": 99, "max_position_embeddings": 12, "bos_token_id": 0, "eos_token_id": 1}
         model = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=SIZES | SQUARE, projection_dim=12))
-        pictures = hf.CLIPImageProcessorPil(**CROPPED)
+        images = hf.CLIPImageProcessorPil(**CROPPED)
     elif family == "dinov2":
-        model, pictures = hf.Dinov2Model(hf.Dinov2Config(**SIZES | SQUARE)), hf.BitImageProcessorPil(**CROPPED)
+        model, images = hf.Dinov2Model(hf.Dinov2Config(**SIZES | SQUARE)), hf.BitImageProcessorPil(**CROPPED)
     else:
         model = hf.ViTModel(hf.ViTConfig(**SIZES | SQUARE))
-        pictures = hf.ViTImageProcessorPil(size={"height": 32, "width": 32})
-    for part in (model, pictures):
+        images = hf.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    for part in (model, images):
         part.save_pretrained(folder)
-    return model.eval(), pictures
+    return model.eval(), images
 
 
 @pytest.mark.parametrize("family", ["clip", "dinov2", "vit"])
 def test_a_family_gives_its_own_pixels_and_features_and_is_trained_and_saved(family, tmp_path):
-    theirs, pictures = backbone(family, tmp_path / "backbone")
+    theirs, images = backbone(family, tmp_path / "backbone")
     model, processor = siglip_model(vision_model=str(tmp_path / "backbone"))
-    picture = open_image(posts()[0].image).resize((96, 64))
-    batch = processor("a lovely day", picture, "sun")
-    close(batch["pixel_values"], pictures(picture, return_tensors="pt")["pixel_values"], atol=0.02, rtol=0)
+    image = load_image(posts()[0].image).resize((96, 64))
+    batch = processor("a lovely day", image, "sun")
+    close(batch["pixel_values"], images(image, return_tensors="pt")["pixel_values"], atol=0.02, rtol=0)
 
-    features = model.picture_features(batch["pixel_values"])
+    features = model.get_image_features(batch["pixel_values"])
     if family == "clip":
         both = theirs(batch["agreement_ids"], batch["pixel_values"])
         states, pooled = both.vision_model_output.last_hidden_state, both.image_embeds
-        close(torch.nn.functional.normalize(model.caption_features(batch["agreement_ids"])), both.text_embeds)
+        close(torch.nn.functional.normalize(model.get_text_features(batch["agreement_ids"])), both.text_embeds)
     else:
         states = theirs(batch["pixel_values"]).last_hidden_state
         pooled = torch.nn.functional.normalize(states[:, 0])
@@ -78,7 +78,7 @@ def test_hooks_fire_on_the_resnet_and_the_gru_and_change_no_score():
     assert set(fired) == set(parts)
 
 
-def test_the_vision_model_runs_only_for_the_posts_that_have_a_picture():
+def test_the_vision_model_runs_only_for_the_posts_that_have_an_image():
     model, processor = siglip_model()
     rows, passes = [row | {"image": None} for row in as_dicts(3)], []
     model.vision_encoder.register_forward_hook(lambda _, __, output: passes.append(len(output.pooler_output)))

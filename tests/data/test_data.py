@@ -8,14 +8,15 @@ import zipfile
 from collections import Counter, defaultdict
 
 import datasets
+import numpy as np
 import pytest
-from helpers import QUICK, ROOT, plain_picture, read_rows, siglip_flags, write_rows, write_table
+from helpers import QUICK, ROOT, plain_image, read_rows, siglip_flags, write_rows, write_table
 from huggingface_hub import DatasetCard
 from PIL import Image
 from stand_in import Repo
 
 from modeling_filmsarc import TwitterTriples, load_posts
-from modeling_filmsarc.data import mmsd, named, word_vectors
+from modeling_filmsarc.data import mmsd, registry, word_vectors
 from modeling_filmsarc.data.demo import demo_posts
 from modeling_filmsarc.data.word_vectors import load_word_vectors
 from modeling_filmsarc.errors import InputError
@@ -53,7 +54,7 @@ def copy(tmp_path):
     (folder / "extract/extract_all").write_text("".join(f"{[str(i), *'abcde']}\n" for i in ids))
     (folder / "clean_image_text.txt").write_text(f"{FIRST_ID} when the wifi works\n")
     for i in ids:
-        (folder / f"dataset_image/{i}.jpg").write_bytes(plain_picture(size=(30 + i - FIRST_ID, 30), kind="JPEG"))
+        (folder / f"dataset_image/{i}.jpg").write_bytes(plain_image(size=(30 + i - FIRST_ID, 30), kind="JPEG"))
     return folder
 
 
@@ -72,7 +73,7 @@ def sources(copy, web, hub, monkeypatch):
         datasets.Dataset.from_list(rows).cast_column("image", datasets.Image()).to_parquet(parquet)
         files[f"{split}.parquet"] = parquet.getvalue()
         card += f"  - {{split: {split}, path: {split}.parquet}}\n"
-    repo = hub.repos["dataset", mmsd.PHOTO_DATASET] = Repo(files={**files, "README.md": f"{card}---\n".encode()})
+    repo = hub.repos["dataset", registry.MMSD_HUB_ID] = Repo(files={**files, "README.md": f"{card}---\n".encode()})
     monkeypatch.setattr(mmsd, "PHOTO_REVISION", repo.at("main")[0])
     return web
 
@@ -86,14 +87,14 @@ def test_the_real_benchmark_has_its_published_counts(real_data, name, sarcastic)
 
 @pytest.mark.parametrize(
     ("files", "folder"),
-    [(mmsd.FILES, "mmsd"), (named.TWEETEVAL_FILES, "tweeteval_irony"), (named.ISARCASM_FILES, "isarcasmeval")],
+    [(mmsd.FILES, "mmsd"), (registry.TWEETEVAL_FILES, "tweeteval_irony"), (registry.ISARCASM_FILES, "isarcasmeval")],
 )
 def test_the_pinned_hashes_are_the_real_files(real_data, files, folder):
     for name, released in files.items():
         assert hashlib.sha256((real_data / folder / name).read_bytes()).hexdigest() == released.sha256
 
 
-def test_the_real_text_sets_have_their_counts_and_no_mark_that_tells_a_label(real_data):
+def test_the_real_text_sets_have_their_counts_and_no_tags_that_tells_a_label(real_data):
     irony, own = (load_posts(name, data_dir=real_data) for name in ("tweeteval", "isarcasm"))
     assert [rows for rows, _ in counts(irony).values()] == [2862, 955, 784] and counts(irony)["test"][1] == 311
     assert counts(own) == {"train": (3714, 743), "validation": (496, 124), "test": (1400, 200)}
@@ -175,6 +176,7 @@ def test_the_download_fetches_photos_only_when_needed_and_nothing_twice(sources,
     assert (len(sources.requests), len(hub.requests)) == before
 
 
+@pytest.mark.slow
 def test_the_one_command_for_mmsd2_downloads_the_photos_and_trains_the_siglip_preset(cli, sources, tmp_path):
     small = siglip_flags()[2:]  # the backbones and sizes, and not the preset
     assert cli("train", "--dataset", "mmsd2", *small, "--output_dir", tmp_path / "run").status == 0
@@ -184,14 +186,14 @@ def test_the_one_command_for_mmsd2_downloads_the_photos_and_trains_the_siglip_pr
 
 
 def test_a_download_that_differs_or_fails_is_refused(sources, hub):
-    del hub.repos["dataset", mmsd.PHOTO_DATASET]
+    del hub.repos["dataset", registry.MMSD_HUB_ID]
     with pytest.raises(InputError, match="Could not download the photos"):
         load_posts("mmsd")
     sources.files[mmsd.FILES["text_json_final/train.json"].path] += b" "
     with pytest.raises(InputError, match="SHA-256"):
         load_posts("mmsd2", photos=False)
     sources.files.clear()
-    with pytest.raises(InputError, match="--data_dir"):
+    with pytest.raises(InputError, match="`data_dir`"):
         load_posts("mmsd2", photos=False)
 
 
@@ -243,9 +245,23 @@ def test_one_table_gets_a_seeded_stratified_split_that_keeps_reposts_together(tm
     assert load_posts(path, photos=False, seed=1)["test"]["id"] != splits["test"]["id"][:]
 
 
-def test_a_table_of_few_captions_is_split_by_caption_and_picture(table):
+def test_a_table_of_few_captions_is_split_by_caption_and_image(table):
     rows = [{**row, "text": "same", "label": index % 2} for index, row in enumerate(read_rows(table))]
     assert counts(load_posts(write_rows(table, rows)))["test"] == (4, 2)
+
+
+def test_one_image_under_different_texts_stays_in_one_split(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(40):
+        image = Image.fromarray(rng.integers(0, 256, (6, 8, 3), dtype=np.uint8))
+        for copy, size in enumerate([(400, 300), (400, 300), (200, 150)]):
+            image.resize(size, Image.Resampling.BICUBIC).save(tmp_path / f"{number}-{copy}.jpg")
+    rows = [
+        {"text": f"{n // 3} caption {n}", "image": f"{n // 3}-{n % 3}.jpg", "label": n // 3 % 2} for n in range(120)
+    ]
+    splits = load_posts(write_rows(tmp_path / "t.csv", rows))
+    images = [{text.split()[0] for text in split["text"]} for split in splits.values()]
+    assert len(images) == 3 and sum(map(len, images)) == 40
 
 
 def test_given_splits_are_kept_and_a_missing_one_is_taken_from_training(tmp_path):

@@ -5,11 +5,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from helpers import QUICK, plain_picture, saved, write_rows
+from helpers import QUICK, plain_image, saved, write_rows
 from PIL import Image
 
-from modeling_filmsarc.data import lookalikes
-from modeling_filmsarc.evaluation.dataset_leaks import find_leaks
+from modeling_filmsarc.data import splits
+from modeling_filmsarc.errors import LabelError
+from modeling_filmsarc.evaluation.audit import find_leaks
 from modeling_filmsarc.post import Post
 
 WORDS = [f"w{number}" for number in range(400)]
@@ -17,20 +18,20 @@ WORDS = [f"w{number}" for number in range(400)]
 
 def clean_posts(count=600, seed=0, sarcastic=0.5):
     """Words that lean to a class, as real ones do, and untidiness that does not."""
-    chance, posts = random.Random(seed), []
+    rng, posts = random.Random(seed), []
     for index in range(count):
-        label = int(chance.random() < sarcastic)
+        label = int(rng.random() < sarcastic)
         weights = [(3 if rank % 2 == label else 1) / (rank + 1) for rank in range(len(WORDS))]
-        text = " ".join(chance.choices(WORDS, weights, k=chance.randint(6, 20))) + " " * (chance.random() < 0.2)
-        image = chance.randbytes(8) if chance.random() < 0.9 else None
+        text = " ".join(rng.choices(WORDS, weights, k=rng.randint(6, 20))) + " " * (rng.random() < 0.2)
+        image = rng.randbytes(8) if rng.random() < 0.9 else None
         split = "train" if index < 0.7 * count else "test"
         posts.append(
             Post(
-                id=str(chance.getrandbits(60)),
-                where=f"row {index}",
+                id=str(rng.getrandbits(60)),
+                location=f"row {index}",
                 text=text,
                 image=image,
-                attributes=chance.sample(WORDS, 3),
+                attributes=rng.sample(WORDS, 3),
                 label=label,
                 split=split,
             )
@@ -85,7 +86,7 @@ def test_a_sorted_file_and_repeats_across_splits_are_found():
 
 
 def test_the_command_reads_any_table_and_fetches_nothing(cli, web, tmp_path):
-    (tmp_path / "a.png").write_bytes(plain_picture())
+    (tmp_path / "a.png").write_bytes(plain_image())
     rows = [{"Text": post.text, "Label": post.label} for post in clean_posts()]
     assert "no leak found" in cli("audit", "--dataset", write_rows(tmp_path / "t.csv", rows)).out
     rows = [{**row, "image": random.choice(["a.png", f"{web.url}/b"]) if row["Label"] else "gone.png"} for row in rows]
@@ -93,12 +94,12 @@ def test_the_command_reads_any_table_and_fetches_nothing(cli, web, tmp_path):
     (leak,) = json.loads(result.out)["leaks"]
     assert (leak["kind"], leak["score"]["f1"]) == ("photo", 1) and leak["advice"] and not web.requests
     assert json.loads(cli("audit", "--dataset", "demo", "--json").out)["leaks"] == []
-    assert cli("audit", "--dataset", write_rows(tmp_path / "t.csv", rows[:1])).refused("both labels")
+    assert cli("audit", "--dataset", write_rows(tmp_path / "t.csv", rows[:1])).refused(LabelError)
 
 
 def test_the_real_leaks_are_found(cli, real_data, monkeypatch):
-    thumbnail = cache(lookalikes._thumbnail)  # the three datasets share their photos, which are slow to decode
-    monkeypatch.setattr(lookalikes, "_thumbnail", lambda path: thumbnail(os.path.abspath(path)))
+    thumbnail = cache(splits._thumbnail)  # the three datasets share their photos, which are slow to decode
+    monkeypatch.setattr(splits, "_thumbnail", lambda path: thumbnail(os.path.abspath(path)))
 
     def audit(*flags):
         return {leak["kind"]: leak for leak in json.loads(cli("audit", "--json", "--dataset", *flags).out)["leaks"]}
@@ -110,7 +111,7 @@ def test_the_real_leaks_are_found(cli, real_data, monkeypatch):
     assert audit(real_data / "mismatch") == {}
 
 
-def test_the_demo_model_relies_on_text_and_picture(cli, checkpoint):
+def test_the_demo_model_relies_on_text_and_image(cli, checkpoint):
     report = json.loads(cli("audit", "--dataset", "demo", "--model", checkpoint, "--json").out)
     accuracy = {name: metrics["accuracy"] for name, metrics in report["reliance"].items()}
     assert accuracy["as_given"] == accuracy["spaces_collapsed"] > 0.95
@@ -133,11 +134,11 @@ def test_training_warns_only_of_what_the_model_sees_and_a_leaky_model_collapses(
     assert reliance["as_given"]["f1"] > 0.95 and reliance["spaces_collapsed"]["f1"] < 0.5
 
 
-def test_a_resized_copy_of_a_training_picture_is_a_duplicate():
+def test_a_resized_copy_of_a_training_image_is_a_duplicate():
     def post(number, split, size):
         cells = np.random.default_rng(number).integers(0, 256, (6, 8, 3), dtype=np.uint8)
-        picture = saved(Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC), "JPEG")
-        return Post(f"{split} {number}", picture, label=number % 2, split=split)
+        image = saved(Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC), "JPEG")
+        return Post(f"{split} {number}", image, label=number % 2, split=split)
 
     rows = [post(n, "train", (400, 300)) for n in range(20)] + [post(n, "test", (160, 120)) for n in range(14, 30)]
     assert {leak.kind: leak for leak in find_leaks(rows)}["duplicate"].evidence["picture"]["repeated"] == 6

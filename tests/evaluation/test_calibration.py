@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.special import expit as sigmoid
 
-from modeling_filmsarc.evaluation.calibration import best_threshold, calibration_error, fit_shift, fit_temperature
-from modeling_filmsarc.inference.checkpoints import Checkpoint
+from modeling_filmsarc.errors import ArgumentError, OutputError
+from modeling_filmsarc.evaluation.calibration import best_f1_threshold, calibration_error, fit_shift, fit_temperature
+from modeling_filmsarc.inference.checkpoint import Checkpoint
 
 
 def f1(probabilities, labels, cut):
@@ -18,9 +19,9 @@ def f1(probabilities, labels, cut):
 
 
 def test_the_temperature_undoes_a_known_overconfidence():
-    chance = np.random.default_rng(0)
-    z = chance.normal(0, 2, 8000)
-    labels = (chance.random(8000) < sigmoid(z)).astype(int)
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, 8000)
+    labels = (rng.random(8000) < sigmoid(z)).astype(int)
     temperature = fit_temperature(3 * z, labels)
     assert temperature == pytest.approx(3, rel=0.06)
     assert (
@@ -34,9 +35,9 @@ def test_eight_posts_of_each_label_with_no_mistake_show_a_certainty_of_nine_in_t
 
 
 def test_the_shift_for_another_share_is_the_change_in_the_prior_odds():
-    chance = np.random.default_rng(0)
-    z = chance.normal(0, 2, 20_000)
-    labels = (chance.random(len(z)) < sigmoid(z)).astype(int)
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, 20_000)
+    labels = (rng.random(len(z)) < sigmoid(z)).astype(int)
     assert fit_shift(z, labels, 0.1) == pytest.approx(np.log(0.1 / 0.9), abs=0.05)
 
 
@@ -49,17 +50,18 @@ def test_calibration_error_against_values_worked_out_by_hand():
 def test_no_cut_has_a_better_f1_than_the_threshold(rows):
     points, labels = np.array([(7, 1), *rows]).T
     best = max(f1(points / 20, labels, cut / 20) for cut in range(21))
-    threshold = best_threshold(points / 20, labels)
+    threshold = best_f1_threshold(points / 20, labels)
     assert f1(points / 20, labels, threshold) == pytest.approx(best)
     assert threshold == 0.5 or f1(points / 20, labels, 0.5) < best
 
 
-def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, checkpoint, table, tmp_path):
+def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, checkpoint, table, tmp_path, monkeypatch):
     rows = read_rows(noisy := write_table(tmp_path / "noisy.csv", 400))
     splits = ["train", "validation", "validation", "test", "test"] * 80
     rows = [row | {"split": split} for row, split in zip(rows, splits, strict=True)]
     write_rows(noisy, [row if n % 3 == 0 else row | {"label": 0} for n, row in enumerate(rows)])
     run, data = tmp_path / "run", ("--dataset", noisy)
+    monkeypatch.setattr("modeling_filmsarc.training.fitting.MIN_TO_RECALIBRATE", 10)
     assert cli("train", *data, "--model_name_or_path", checkpoint, "--max_steps", 1, "--output_dir", run).status == 0
     config, results = Checkpoint(run).config, json.loads((run / "test_results.json").read_text())
     assert (results["temperature"], results["test_threshold"]) == (config.temperature, config.threshold)
@@ -72,6 +74,7 @@ def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, checkpoint
     for name in ("f1", "ece", "f1_at_threshold", "accuracy_at_threshold"):
         assert tested[name] == pytest.approx(results[f"test_{name}"], abs=1e-5)
     assert Image.open(tmp_path / "curves.png").width > 800
+    assert [row[0] for row in evaluate("--threshold", 0)["confusion_matrix"]] == [0, 0]
     best = evaluate("--split", "validation")["f1_at_threshold"]
     assert all(evaluate("--split", "validation", "--threshold", cut)["f1_at_threshold"] <= best for cut in (0, 0.5))
 
@@ -79,13 +82,13 @@ def test_a_run_fits_both_on_validation_and_the_commands_use_them(cli, checkpoint
     for flags, cut in (((), config.threshold), (("--threshold", middle), middle)):
         for row in cli("predict", run, table, *flags).rows:
             assert (row["prediction"] == "sarcastic") == (float(row["probability"]) >= cut)
-    assert cli("predict", run, table, "--threshold", "50%").refused("from 0 to 1")
-    assert cli("evaluate", run, "--dataset", table, "--plot", "curves.txt").refused(".png")
+    assert cli("predict", run, table, "--threshold", "50%").refused(ArgumentError, "--threshold")
+    assert cli("evaluate", run, "--dataset", table, "--plot", "curves.txt").refused(OutputError, ".png")
 
     again = ("--model_name_or_path", run, "--no_calibrate", "--output_dir", tmp_path / "again")
     assert cli("train", "--dataset", table, *QUICK, *again).status == 0
-    config = Checkpoint(tmp_path / "again").config
-    assert (config.temperature, config.threshold) == (1, 0.5)
+    kept = Checkpoint(tmp_path / "again").config
+    assert (kept.temperature, kept.threshold) == (config.temperature, config.threshold)
 
 
 def test_a_small_split_and_a_model_at_chance_get_a_warning_that_predict_repeats(cli, checkpoint, table, tmp_path):

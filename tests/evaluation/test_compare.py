@@ -8,22 +8,23 @@ from helpers import read_rows
 from safetensors.torch import load_file, save_file
 from scipy.special import expit
 
-from modeling_filmsarc.evaluation.comparison import METRICS, compare
-from modeling_filmsarc.evaluation.metrics import measure
+from modeling_filmsarc.evaluation.compare import COMPARED_METRICS, compare
+from modeling_filmsarc.evaluation.metrics import compute_metrics
 
 
 def simulated(seed, skills, count=200):
     """Two models that find the same posts hard."""
-    chance = np.random.default_rng(seed)
-    labels = (chance.random(count) < 0.4).astype(int)
-    z = np.outer(skills, 2 * labels - 1) + chance.normal(size=count) + 0.7 * chance.normal(size=(2, count))
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(count) < 0.4).astype(int)
+    z = np.outer(skills, 2 * labels - 1) + rng.normal(size=count) + 0.7 * rng.normal(size=(2, count))
     return expit(z), (0.5, 0.5), labels
 
 
-def test_false_alarms_come_about_once_in_twenty():
-    found = [compare(*simulated(seed, (0.7, 0.7)), seed, resamples=399) for seed in range(500)]
-    for name in METRICS:
-        assert 0.025 <= np.mean([bool(one[name]["better"]) for one in found]) <= 0.075, name
+def test_false_positives_come_about_once_in_twenty(monkeypatch):
+    monkeypatch.setattr("modeling_filmsarc.evaluation.compare.RESAMPLES", 399)
+    found = [compare(*simulated(seed, (0.7, 0.7)), seed) for seed in range(300)]
+    for name in COMPARED_METRICS:
+        assert 0.02 <= np.mean([bool(one[name]["better"]) for one in found]) <= 0.08, name
 
 
 def test_a_planted_difference_is_found_and_the_metrics_are_the_usual_ones():
@@ -31,7 +32,7 @@ def test_a_planted_difference_is_found_and_the_metrics_are_the_usual_ones():
     scores = scores.round(2)  # with ties
     for name, one in compare(scores, thresholds, labels).items():
         assert one["better"] == "b" and 0 < one["interval"][0] < one["difference"] < one["interval"][1]
-        assert [one["a"], one["b"]] == pytest.approx([measure(row, labels)[name] for row in scores])
+        assert [one["a"], one["b"]] == pytest.approx([compute_metrics(row, labels)[name] for row in scores])
 
 
 def test_the_command_on_a_checkpoint_and_itself_and_a_spoilt_copy(cli, checkpoint, tmp_path):

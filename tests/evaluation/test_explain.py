@@ -7,7 +7,8 @@ from helpers import ABLATIONS, posts, siglip_model, tiny_model, words_model
 from PIL import Image
 
 from modeling_filmsarc import FilmSarcPipeline, explain
-from modeling_filmsarc.evaluation.explain import with_heat
+from modeling_filmsarc.errors import CheckpointError, ImageError, OutputError
+from modeling_filmsarc.evaluation.plots import overlay_heat_map
 
 
 def test_the_heat_maps_peak_is_on_the_telling_object(detect):
@@ -47,22 +48,22 @@ def test_coattention_is_equation_3_by_word(build):
 
 
 def test_the_command_draws_any_post_and_prints_the_same_numbers(cli, checkpoint, siglip_checkpoint, table, tmp_path):
-    image, figure = table.parent / "pictures/0.png", tmp_path / "new/why.png"
+    image, figure = table.parent / "images/0.png", tmp_path / "new/why.png"
     for text in ("$\\broken{ <b> 🙄 你好$ " + "lovely " * 300, ""):
         result = cli("explain", checkpoint, "--text", text, "--image", image, "--output", figure, "--json")
         assert json.loads(result.out) == explain(checkpoint, text, image) and Image.open(figure).width > 800
         scored = cli("predict", checkpoint, "--text", text, "--image", image).rows[0]["probability"]
         assert json.loads(result.out)["probability"] == pytest.approx(float(scored), abs=1e-5)
     assert "agreement +0.00" in cli("explain", siglip_checkpoint, "--text", "lovely", "--output", figure).out
-    assert cli("explain", checkpoint, "--text", "a").refused("needs --image")
-    assert cli("explain", checkpoint, "--text", "a", "--image", "gone.png").refused("missing image")
-    assert cli("explain", checkpoint, "--text", "a", "--image", image, "--output", image).refused("must not replace")
+    assert cli("explain", checkpoint, "--text", "a").refused(ImageError)
+    assert cli("explain", checkpoint, "--text", "a", "--image", "gone.png").refused(ImageError, "gone.png")
+    assert cli("explain", checkpoint, "--text", "a", "--image", image, "--output", image).refused(OutputError)
 
 
 def test_a_slow_tokenizer_gets_a_message(monkeypatch):
     model, processor = tiny_model()
     monkeypatch.setattr(type(processor.tokenizer), "is_fast", False)
-    with pytest.raises(ValueError, match="needs a fast tokenizer"):
+    with pytest.raises(CheckpointError):
         explain(FilmSarcPipeline(model, processor=processor, device="cpu"), "a day", posts()[0].image, "sun")
 
 
@@ -79,26 +80,28 @@ def test_a_words_effect_is_what_the_logit_loses_without_it(build):
     found = detect.explain(post)
 
     def lost(**change):
-        return pytest.approx(found["logit"] - model(**processor.encode([post | change])).logits[0, 1].item(), abs=1e-5)
+        return pytest.approx(
+            found["logit"] - model(**processor.encode_rows([post | change])).logits[0, 1].item(), abs=1e-5
+        )
 
-    text, attributes, writing = found["effects"].values()
+    text, attributes, writing = (found["effects"][name] for name in ("text", "attributes", "writing"))
     assert [post["text"][one["start"] : one["end"]] for one in text] == ["what", "a", "lovely", "你", "好"]
     assert text[2]["effect"] == lost(text="what a 你好") != 0
     assert attributes[1] == {"words": "wet road", "effect": lost(attributes=["sun"])}
     assert [one["effect"] for one in writing] == (
         [lost(writing="closed"), lost(writing="so")] if build is words_model else []
     )
-    alone = pytest.approx(detect.explain(post["text"])["probability"], abs=1e-6) if build is words_model else None
+    alone = pytest.approx(detect.explain(post["text"])["probability"], abs=1e-6) if build is not tiny_model else None
     assert (found["text_alone"] and found["text_alone"]["probability"]) == alone
     assert len(detect.explain(post | {"attributes": "sun"})["effects"]["attributes"]) == 1
 
 
 def test_the_heat_covers_all_that_the_model_saw():
     model, processor = tiny_model()
-    picture = Image.new("RGB", (320, 320), "white")
+    image = Image.new("RGB", (320, 320), "white")
     heat_map = FilmSarcPipeline(model, processor=processor, device="cpu").explain(
-        {"text": "a", "image": picture, "attributes": "a"}
+        {"text": "a", "image": image, "attributes": "a"}
     )["heat_map"]
-    shown = np.asarray(with_heat(heat_map | {"values": np.ones((7, 7)).tolist()}, picture))
+    shown = np.asarray(overlay_heat_map(heat_map | {"values": np.ones((7, 7)).tolist()}, image))
     assert heat_map["seen"] == [20, 20, 300, 300] != heat_map["box"]
     assert (shown[20:300, 20:300] == shown[160, 160]).all() and (shown[300, 300] != shown[160, 160]).any()

@@ -1,19 +1,16 @@
-"""Damaged exports, and what the cache of rounded models mends and clears."""
+"""Damaged exports, and the cache of int8 exports, which rebuilds them."""
 
-import mmap
 import os
 import shutil
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from filelock import FileLock
 from helpers import meme
 
 from modeling_filmsarc import load_detector
-from modeling_filmsarc.data.cache import cache_folder
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.export_cache import clear_stale
+from modeling_filmsarc.errors import InputError, OutputError
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.tables.files import cache_folder
 
 DAMAGES = {
     "ends in zeros": lambda content: content[:-40] + bytes(40),
@@ -44,20 +41,12 @@ def builds(words_export, tmp_path, monkeypatch):
     return made
 
 
-def folder_of_age(name, hours):
-    (folder := cache_folder(name)).mkdir(parents=True)
-    (folder / "weights").write_bytes(b"1")
-    for path in (folder / "weights", folder):
-        os.utime(path, (time.time() - hours * 3600,) * 2)
-    return folder
-
-
 @pytest.mark.parametrize("kind", DAMAGES)
 def test_a_damaged_export_is_refused_in_one_line(cli, words_export, tmp_path, kind):
     for name in FILES:
         damage(shutil.copytree(words_export, tmp_path / name) / name, kind)
         result = cli("predict", tmp_path / name, "--text", "a day")
-        assert result.refused(str(tmp_path / name)) and len(result.err.splitlines()) == 1
+        assert result.refused(InputError, str(tmp_path / name)) and len(result.err.splitlines()) == 1
 
 
 @pytest.mark.parametrize("kind", DAMAGES)
@@ -67,15 +56,15 @@ def test_a_damaged_cache_is_made_anew(words_checkpoint, builds, kind, caplog):
     for number, name in enumerate((*FILES, "config.json"), 2):
         damage(cached / name, kind)
         assert load_detector(words_checkpoint, precision="int8")("a day") == right and len(builds) == number
-    assert "is damaged, so it is made anew" in caplog.text
+    assert "is damaged" in caplog.text
 
 
-def test_the_parts_for_pictures_are_made_on_need_and_mended(words_checkpoint, builds):
+def test_the_parts_for_images_are_made_on_need_and_mended(words_checkpoint, builds):
     post = {"text": "a day", "image": meme()}
     detect = load_detector(words_checkpoint, precision="int8")
     assert detect([post | {"attributes": ["sky"], "writing": ""}, "a day"]) and len(builds) == 1
     right = detect(post)
-    damage(next(cache_folder("int8").glob("*-pictures/reader.onnx")), "ends in zeros")
+    damage(next(cache_folder("int8").glob("*-images/reader.onnx")), "ends in zeros")
     assert load_detector(words_checkpoint, precision="int8")(post) == right and len(builds) == 3
 
 
@@ -87,22 +76,4 @@ def test_of_several_that_start_together_one_builds(words_checkpoint, builds):
 
 def test_a_cache_that_cannot_be_written_to_is_named(cli, words_checkpoint, builds, tmp_path):
     (tmp_path / "cache").touch()
-    assert cli("predict", words_checkpoint, "--int8", "--text", "a").refused("HF_DATASETS_CACHE")
-
-
-def test_only_what_is_surely_stale_is_cleared(words_checkpoint, builds):
-    month = 30 * 24
-    stale = {"int8/0.2.0-a": month, "starter/0.2.0-a": month, "int8/.partial-a": 7, "building/0.3.0-killed": 0}
-    kept = {"int8/0.2.0-new": 24, "int8/.partial-new": 1, "int8/0.3.0-a": month, "int8/0.10.0-a": month}
-    kept |= {"int8/mine": month, "int8/0.2.0-read": month, "int8/0.2.0-open": month, "building/0.3.0-running": month}
-    folders = {name: folder_of_age(name, hours) for name, hours in (stale | kept).items()}
-    os.utime(folders["int8/0.2.0-read"] / "weights", (time.time(), 0))
-    with (weights := folders["int8/0.2.0-open"] / "weights").open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    os.utime(weights, (0, 0))
-    with mapped, FileLock(f"{folders['building/0.3.0-running']}.lock"):
-        load_detector(words_checkpoint, precision="int8")
-    assert {name for name, folder in folders.items() if folder.exists()} == kept.keys()
-    assert [path.name for path in cache_folder("").glob("*/.partial-*")] == [".partial-new"]
-    clear_stale()
-    assert not folders["building/0.3.0-running"].exists()
+    assert cli("predict", words_checkpoint, "--int8", "--text", "a").refused(OutputError, "HF_DATASETS_CACHE")

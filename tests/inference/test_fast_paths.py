@@ -10,13 +10,14 @@ from forks import output_of
 from helpers import ROOT, as_dicts, encode, read_rows, siglip_model, tiny_model, write_rows
 
 from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.fast_paths import fold_batch_norms, to_bfloat16
+from modeling_filmsarc.errors import CheckpointError, InputError, OutputError
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.inference.loading import cast_to_bfloat16, fold_batch_norms
 
 close = torch.testing.assert_close
 
 
-def probabilities(result):
+def scores(result):
     assert result.status == 0, result.err
     return [float(row["probability"]) for row in result.rows]
 
@@ -64,10 +65,11 @@ def test_folding_batch_norms_for_good_changes_no_score(checkpoint):
     close(model(**batch).logits, before, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
 def test_bfloat16_scores_are_close(cli, request, name, awkward_table):
     folder = request.getfixturevalue(name)
-    plain, fast = (probabilities(cli("predict", folder, awkward_table, *flag)) for flag in ((), ("--bf16",)))
+    plain, fast = (scores(cli("predict", folder, awkward_table, *flag)) for flag in ((), ("--bf16",)))
     assert fast != plain
     assert_close_and_spread(fast, plain)
 
@@ -79,10 +81,10 @@ def test_bfloat16_starts_after_the_resnets_first_block(checkpoint):
     block = model.vision_encoder.encoder.stages[0].layers[0]
     block.activation = Recorded(block.activation, outputs)  # a hook would turn the fast path off
     model(**batch)
-    to_bfloat16(model)
+    cast_to_bfloat16(model)
     with torch.inference_mode():
         model(**batch)
-        assert model.picture_features(batch["pixel_values"])["grid"].dtype == torch.bfloat16
+        assert model.get_image_features(batch["pixel_values"])["grid"].dtype == torch.bfloat16
     close(outputs[1], outputs[0], atol=0, rtol=0)
 
 
@@ -90,7 +92,7 @@ def test_bfloat16_keeps_the_sum_through_siglips_layers_in_float32():
     model, processor = siglip_model()
     batch, seen = encode(processor, as_dicts(3)), []
     plain = model(**batch).logits
-    to_bfloat16(model)
+    cast_to_bfloat16(model)
     for tower in (model.vision_encoder, model.agreement_encoder):
         for part in (tower.encoder.layers[-1].mlp, tower.encoder.layers[-1]):
             part.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
@@ -122,37 +124,37 @@ def test_training_only_the_used_rows_gives_the_weights_of_training_them_all(buil
     assert table.requires_grad and not table.equal(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["checkpoint", "siglip_checkpoint"])
 def test_onnx_gives_the_same_probabilities_at_any_batch_size(cli, request, name, awkward_table, tmp_path):
     folder, target = request.getfixturevalue(name), tmp_path / "onnx"
     assert cli("export", folder, "--output_dir", target).status == 0
-    plain = probabilities(cli("predict", folder, awkward_table))
+    plain = scores(cli("predict", folder, awkward_table))
     for size in (1, 7):
-        assert probabilities(cli("predict", target, awkward_table, "--batch_size", size)) == pytest.approx(
-            plain, abs=1e-4
-        )
+        assert scores(cli("predict", target, awkward_table, "--batch_size", size)) == pytest.approx(plain, abs=1e-4)
     assert not any(str(ROOT).encode() in path.read_bytes() for path in target.iterdir() if path.is_file())
-    assert cli("export", folder, "--output_dir", target).refused("not an empty folder")
-    assert cli("push", target, "owner/name", "--dry_run", tmp_path / "staged").refused("ONNX export")
+    assert cli("export", folder, "--output_dir", target).refused(OutputError)
+    assert cli("push", target, "owner/name", "--dry_run", tmp_path / "staged").refused(InputError, "ONNX")
     if name == "siglip_checkpoint":
-        alone = [probabilities(cli("predict", one, "--text", "")) for one in (folder, target)]
+        alone = [scores(cli("predict", one, "--text", "a")) for one in (folder, target)]
         assert alone[0] == pytest.approx(alone[1], abs=1e-4)
 
     if name == "checkpoint":
         assert cli("export", folder, "--int8", "--output_dir", tmp_path / "int8").status == 0
         check_int8(cli, tmp_path / "int8", awkward_table, plain)
     (target / "post.onnx").write_text("cut short")
-    assert cli("predict", target, awkward_table).refused("is damaged")
+    assert cli("predict", target, awkward_table).refused(CheckpointError, "post.onnx")
 
 
 def check_int8(cli, target, table, plain):
     """It keeps the verdicts, and rounds the GRU's loop too."""
-    assert_close_and_spread(probabilities(cli("predict", target, table)), plain)
+    assert_close_and_spread(scores(cli("predict", target, table)), plain)
     loop = next(node for node in onnx.load(target / "model.onnx").graph.node if node.op_type == "Scan")
     assert "MatMulIntegerToFloat" in {node.op_type for node in onnx.helper.get_node_attr_value(loop, "body").node}
     assert json.loads(cli("evaluate", target, "--dataset", "demo", "--json").out)["accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_with_no_download_and_prints_only_json(hub):
     results = json.loads(output_of(ROOT / "benchmarks/speed.py", "--small", "--rounds", 1, "--json"))
     assert {"train", "train_frozen", "predict_batch", "predict_one"} == set(results["speedup"])

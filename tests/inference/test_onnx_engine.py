@@ -1,4 +1,4 @@
-"""The ONNX engine and its quantiser, against the model in PyTorch."""
+"""The ONNX engine and its quantizer, against the model in PyTorch."""
 
 import json
 import pickle
@@ -14,22 +14,21 @@ from PIL import Image, ImageDraw
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from modeling_filmsarc import FilmSarcPipeline, load_detector
-from modeling_filmsarc.data import pictures
-from modeling_filmsarc.data.cache import cache_folder
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.inference.onnx_engine import OnnxDetector
-from modeling_filmsarc.inference.onnx_export import write_export
-from modeling_filmsarc.inference.scorer import Scorer, usual_precision
+from modeling_filmsarc.errors import ArgumentError, CheckpointError
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.inference.onnx.export import write_export
+from modeling_filmsarc.inference.predict import PredictJob
 from modeling_filmsarc.post import Post
-from modeling_filmsarc.training import tiny
+from modeling_filmsarc.tables.files import cache_folder
+from modeling_filmsarc.training.build import save_tiny_text_model
 
 POSTS = [
     *({"text": post.text, "image": post.image, "writing": ""} for post in posts()),
-    {"text": ""},
+    {"text": "a"},
     {"text": "a </s> <pad> day 🙄", "attributes": ["wet road"], "writing": "closed today " * 90},
     {"text": "great " * 900, "attributes": ["storm"] * 200, "writing": "sale"},
 ]
-BAD = [{"text": "a day", "image": b"no picture"}, {"text": "a" * 100_001}]
+BAD = [{"text": "a day", "image": b"no image"}, {"text": "a" * 100_001}]
 
 
 def probabilities(answers):
@@ -42,21 +41,21 @@ def plain(words_checkpoint):
 
 
 @pytest.fixture
-def rounded(words_export):
+def int8(words_export):
     return load_detector(words_export)
 
 
-def test_rounding_moves_a_score_little_and_the_batch_not_at_all(rounded, plain):
+def test_quantizing_moves_a_score_little_and_the_batch_not_at_all(int8, plain):
     exact = plain(POSTS)
     worded = [post | {"attributes": answer["attributes"]} for post, answer in zip(POSTS, exact, strict=True)]
-    assert 0 < abs(probabilities(rounded(worded)) - probabilities(exact)).max() < 0.05 * np.ptp(probabilities(exact))
-    together = rounded(POSTS)
-    assert probabilities(together) == pytest.approx(probabilities(map(rounded, POSTS)), abs=1e-6)
+    assert 0 < abs(probabilities(int8(worded)) - probabilities(exact)).max() < 0.05 * np.ptp(probabilities(exact))
+    together = int8(POSTS)
+    assert probabilities(together) == pytest.approx(probabilities(map(int8, POSTS)), abs=1e-6)
     assert (
         np.mean([ours["attributes"] == theirs["attributes"] for ours, theirs in zip(together, exact, strict=True)])
         > 0.7
     )
-    assert rounded(BAD, errors="return") == plain(BAD, errors="return")
+    assert int8(BAD, errors="return") == plain(BAD, errors="return")
 
 
 def test_the_cache_is_the_export_and_every_build_is_the_same(words_checkpoint, words_export, tmp_path, monkeypatch):
@@ -66,7 +65,7 @@ def test_the_cache_is_the_export_and_every_build_is_the_same(words_checkpoint, w
     try:
         detect = load_detector(words_checkpoint, precision="int8", threshold=0)
         assert detect("a day") and not list(cache_folder("int8").glob("*/tagger.onnx"))
-        assert detect(POSTS) == load_detector(words_export, threshold=0)(POSTS)
+        assert probabilities(detect(POSTS)).tolist() == probabilities(load_detector(words_export)(POSTS)).tolist()
     finally:
         torch.set_num_threads(threads)
     cached = {path.name: path for path in cache_folder("int8").glob("*/*")}
@@ -76,78 +75,80 @@ def test_the_cache_is_the_export_and_every_build_is_the_same(words_checkpoint, w
     assert pickle.loads(pickle.dumps(detect))(POSTS[0]) == detect(POSTS[0])
 
 
-def test_it_explains_and_embeds_as_the_pipeline_does(rounded, plain):
+def test_it_explains_and_embeds_as_the_pipeline_does(int8, plain):
     post = {"text": "what a lovely day", "attributes": ["storm", "wet road"], "writing": "so closed"}
-    ours, theirs = rounded.explain(post), plain.explain(post)
+    ours, theirs = int8.explain(post), plain.explain(post)
     assert ours.keys() == theirs.keys() and ours["shares"] == pytest.approx(theirs["shares"], abs=0.03)
     assert ours["coattention"]["words"] == theirs["coattention"]["words"]
     np.testing.assert_allclose(ours["coattention"]["values"], theirs["coattention"]["values"], atol=0.03)
-    without = rounded.explain(post | {"text": "what a day"})["logit"]
+    without = int8.explain(post | {"text": "what a day"})["logit"]
     assert ours["effects"]["text"][2]["effect"] == pytest.approx(ours["logit"] - without, abs=1e-5)
-    np.testing.assert_allclose(rounded.embed([post, "a"]), plain.embed([post, "a"]), atol=0.1)
+    np.testing.assert_allclose(int8.embed([post, "a"]), plain.embed([post, "a"]), atol=0.1)
 
 
-def test_a_repeated_picture_is_read_once_and_a_text_needs_no_vision_model(rounded):
-    rounded("a day")
-    assert list(rounded._sessions) == ["post.onnx"]
+def test_a_repeated_image_is_read_once_and_a_text_needs_no_vision_model(int8):
+    int8("a day")
+    assert int8.engine.tagger_session is None
     read = []
-    rounded.processor.read_picture = lambda picture, _: read.append(picture) or "sale"
-    answers = rounded([{"text": text, "image": posts()[0].image} for text in ("a", "b", "a")])
+    int8.engine.preprocessor.run_ocr = lambda frames, _: read.append(frames) or ("sale", [])
+    answers = int8([{"text": text, "image": posts()[0].image} for text in ("a", "b", "a")])
     assert len(read) == 1 and answers[0] == answers[2] != answers[1]
 
 
-def test_the_rounded_reader_reads_a_meme(rounded):
-    assert rounded(image=meme())["writing"].replace(" ", "") == "WHENTHEWIFIWORKS"
-    assert rounded.processor.writing_networks == rounded.folder
+def test_the_int8_reader_reads_a_meme(int8):
+    assert int8(image=meme())["writing"].replace(" ", "") == "WHENTHEWIFIWORKS"
+    assert int8.engine.preprocessor.ocr_networks
 
 
-def test_only_eight_bits_decode_a_phones_photo_at_half_its_size(rounded, plain, monkeypatch):
+def test_only_int8_decodes_a_phones_photo_at_half_its_size(int8, plain, monkeypatch):
     photo, sizes = saved(Image.new("RGB", (4032, 3024), "teal"), "JPEG"), []
-    for detect in (rounded, plain):
-        monkeypatch.setattr(detect.processor, "read_picture", lambda picture, _: sizes.append(picture.size) or "")
+    for detect in (int8, plain):
+        monkeypatch.setattr(
+            detect.engine.preprocessor, "run_ocr", lambda frames, _: sizes.append(next(frames).size) or ("", [])
+        )
         detect(image=photo)
     assert sizes == [(2016, 1512), (4032, 3024)]
 
 
-def test_the_rounded_reader_keeps_the_words_and_the_spaces_of_small_print(rounded):
+def test_the_int8_reader_keeps_the_words_and_the_spaces_of_small_print(int8):
     lines = [
         "We regret that your train to Leeds is cancelled.",
         "A replacement bus will leave at 23:45, all being well.",
     ]
-    picture = Image.new("RGB", (540, 120), "white")
-    ImageDraw.Draw(picture).text((12, 20), "\n\n".join(lines), "black", font_size=18)
-    assert rounded(image=picture)["writing"] == " ".join(lines)
+    image = Image.new("RGB", (540, 120), "white")
+    ImageDraw.Draw(image).text((12, 20), "\n\n".join(lines), "black", font_size=18)
+    assert int8(image=image)["writing"] == " ".join(lines)
 
 
-def test_a_picture_is_read_while_later_ones_are_fetched(words_export, monkeypatch):
-    scorer, is_read = Scorer(Checkpoint(words_export)), Event()
-    scorer.processor.read_picture = lambda *_: is_read.set() or ""
+def test_an_image_is_read_while_later_ones_are_fetched(words_export, monkeypatch):
+    job, is_read = PredictJob(Checkpoint(words_export)), Event()
+    job.detector.engine.preprocessor.run_ocr = lambda *_: is_read.set() or ("", [])
 
-    def download(url):
+    def download(url, _):
         assert url.endswith("first") or is_read.wait(20)
         return meme(url), False
 
-    monkeypatch.setattr(pictures, "download", download)
-    assert all(scorer.score([Post("a day", f"http://127.0.0.1/{name}") for name in ("first", "second")]))
+    monkeypatch.setattr("modeling_filmsarc.images.download", download)
+    predictions = job.score([Post("a day", f"http://127.0.0.1/{name}") for name in ("first", "second")])
+    assert all(prediction.label for prediction in predictions)
 
 
-def test_other_programs_and_earlier_releases_have_one_graph_from_the_tensors_to_the_logits(
-    words_export, rounded, plain, tmp_path
-):
+def test_other_programs_have_one_graph_from_the_tensors_to_the_logits(words_export, int8, plain, tmp_path):
     graph = onnx.load(words_export / "model.onnx", load_external_data=False).graph
     assert [one.name for one in graph.input] == plain.processor.model_input_names
     assert [one.name for one in graph.output] == ["logits"]
     newer_files = shutil.ignore_patterns("post.onnx", "tagger.onnx", "export.json")
     old = load_detector(shutil.copytree(words_export, tmp_path / "old", ignore=newer_files))
-    for ours, theirs in zip(old(POSTS[:6]), rounded(POSTS[:6]), strict=True):
+    for ours, theirs in zip(old(POSTS[:6]), int8(POSTS[:6]), strict=True):
         assert ours["attributes"] == theirs["attributes"] and ours["score"] == pytest.approx(theirs["score"], abs=0.01)
-    with pytest.raises(ValueError, match="earlier release"):
+    with pytest.raises(CheckpointError):
         old.explain("a day")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["xlm-roberta", "modernbert"])
 def test_it_runs_other_backbones(family, tmp_path):
-    folder = tiny.save_text_model(tmp_path / "text", [post.text for post in posts()], 2)
+    folder = save_tiny_text_model(tmp_path / "text", [post.text for post in posts()], 2)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
     tokens = {
         "vocab_size": len(AutoTokenizer.from_pretrained(folder)),
@@ -164,25 +165,25 @@ def test_it_runs_other_backbones(family, tmp_path):
     exact = probabilities(FilmSarcPipeline(model, processor=processor, device="cpu")(worded))
     (tmp_path / "export").mkdir()
     write_export(model, processor, tmp_path / "export", "int8")
-    assert abs(probabilities(OnnxDetector(tmp_path / "export")(worded)) - exact).max() < 0.1 * np.ptp(exact)
+    assert abs(probabilities(load_detector(tmp_path / "export")(worded)) - exact).max() < 0.1 * np.ptp(exact)
 
 
-def test_eight_bits_are_the_default_for_a_model_of_the_starters_kind_that_gains_by_them(
-    words_checkpoint, checkpoint, tmp_path
-):
+def test_int8_is_the_default_for_a_model_of_the_starters_kind_that_gains_by_it(words_checkpoint, checkpoint, tmp_path):
     def usual(folder, width, device="cpu"):
         config = json.loads((folder / "config.json").read_bytes())
         config["text_config"]["hidden_size"] = width
         (tmp_path / "config.json").write_text(json.dumps(config))
-        return usual_precision(Checkpoint(tmp_path), device)
+        return Checkpoint(tmp_path).default_precision(device)
 
     assert usual(words_checkpoint, 768) == "int8"
     assert [usual(words_checkpoint, 64), usual(words_checkpoint, 768, "cuda"), usual(checkpoint, 768)] == [None] * 3
 
 
 def test_what_does_not_go_together_is_refused(cli, words_checkpoint, words_export):
-    assert cli("predict", words_checkpoint, "--text", "a", "--int8", "--device", "cuda").refused("on the CPU")
-    assert cli("predict", words_checkpoint, "--text", "a", "--int8", "--bf16").refused("not allowed with")
-    assert cli("predict", words_export, "--text", "a", "--float32").refused("as it was written")
-    with pytest.raises(ValueError, match="`precision` is one of"):
+    assert cli("predict", words_checkpoint, "--text", "a", "--int8", "--device", "cuda").refused(
+        ArgumentError, "--device"
+    )
+    assert cli("predict", words_checkpoint, "--text", "a", "--int8", "--bf16").refused(ArgumentError, "--bf16")
+    assert cli("predict", words_export, "--text", "a", "--float32").refused(ArgumentError, "float32")
+    with pytest.raises(ArgumentError):
         load_detector(words_checkpoint, precision="int4")

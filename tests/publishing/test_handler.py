@@ -2,9 +2,9 @@ import base64
 import json
 
 import pytest
-from helpers import plain_picture, posts
+from helpers import plain_image, posts
 
-from modeling_filmsarc.data.scenes import HEIGHT, WIDTH
+from modeling_filmsarc.data.demo import HEIGHT, WIDTH
 from modeling_filmsarc.publishing import handler
 from modeling_filmsarc.publishing.handler import EndpointHandler
 
@@ -35,12 +35,12 @@ def test_it_answers_as_the_pipeline_does(endpoint, detect):
 
 
 def test_on_request_a_bad_post_gets_its_own_error(endpoint):
-    given = [{**POST, "image": "?"}, POST, {**POST, "text": "a" * 100_001}]
-    bad, good, long = endpoint({"inputs": given, "parameters": {"errors": "return", "threshold": 0}})
-    assert "base64" in bad["error"] and good["label"] == "sarcastic" and "limit is 100,000" in long["error"]
+    given = [{**POST, "image": "?"}, POST, {**POST, "text": ["a"]}]
+    bad, good, listed = endpoint({"inputs": given, "parameters": {"errors": "return", "threshold": 0}})
+    assert "base64" in bad["error"] and good["label"] == "sarcastic" and "text" in listed["error"]
 
 
-def test_a_model_without_pictures(text_checkpoint):
+def test_a_model_without_images(text_checkpoint):
     endpoint = EndpointHandler(str(text_checkpoint))
     assert endpoint({"inputs": {"text": "a", "attributes": "sun"}})["attributes"] == ["sun"]
     with pytest.raises(ValueError, match="needs attributes"):
@@ -50,25 +50,25 @@ def test_a_model_without_pictures(text_checkpoint):
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        (None, "The request must be"),
-        ({}, "The request must be"),
-        ({"inputs": 7}, "The request must be"),
+        (None, "inputs"),
+        ({}, "inputs"),
+        ({"inputs": 7}, "`text`"),
         ({"inputs": [POST, 7]}, "Post 1: A post is a text"),
         ({"inputs": {**POST, "text": ["a"]}}, "text must be a string"),
-        ({"inputs": {**POST, "text": "a" * 100_001}}, "limit is 100,000"),
+        ({"inputs": {**POST, "text": "a" * 100_001}}, "100,000"),
         ({"inputs": {"text": "a"}}, "blank image"),
         ({"inputs": {"text": "a", "image_url": "a"}}, "must be called `image`"),
         ({"inputs": {**POST, "image": "été"}}, "base64"),
-        ({"inputs": {**POST, "image": encoded(b"not a picture")}}, "base64 of a"),
-        ({"inputs": {**POST, "image": encoded(plain_picture(kind="EPS"))}}, "base64 of a"),
+        ({"inputs": {**POST, "image": encoded(b"not an image")}}, "base64"),
+        ({"inputs": {**POST, "image": encoded(plain_image(kind="EPS"))}}, "base64"),
         ({"inputs": {**POST, "image": encoded(posts()[0].image[:200])}}, "broken image"),
         ({"inputs": {**POST, "image": "A" * (handler.MAX_IMAGE_CHARACTERS + 4)}}, "too large"),
         ({"inputs": {**POST, "attributes": {"a": 1}}}, "attributes"),
         ({"inputs": {**POST, "attributes": [1]}}, "attributes"),
         ({"inputs": [POST] * (handler.MAX_POSTS + 1)}, "may hold 64 posts"),
-        ({"inputs": POST, "parameters": {"num_workers": 99}}, "only `top_k`"),
-        ({"inputs": POST, "parameters": []}, "only `top_k`"),
-        ({"inputs": POST, "parameters": {"top_k": "all"}}, "whole number"),
+        ({"inputs": POST, "parameters": {"num_workers": 99}}, "num_workers"),
+        ({"inputs": POST, "parameters": []}, "parameters"),
+        ({"inputs": POST, "parameters": {"top_k": "all"}}, "top_k"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -77,11 +77,13 @@ def test_a_bad_request_says_why(endpoint, request_, message):
         endpoint(request_)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("CHARACTERS", len(POST["image"])), ("PIXELS", WIDTH * HEIGHT)])
+@pytest.mark.parametrize(
+    ("limit", "value"), [("characters of base64", len(POST["image"])), ("pixels", WIDTH * HEIGHT), ("screens", 1)]
+)
 def test_the_limits_on_a_whole_request(endpoint, monkeypatch, limit, value):
-    monkeypatch.setattr(handler, f"MAX_REQUEST_{limit}", value)
+    monkeypatch.setitem(handler.REQUEST_LIMITS, limit, value)
     assert len(endpoint({"inputs": [POST]})) == 1
-    with pytest.raises(ValueError, match="Post 1: image too large"):
+    with pytest.raises(handler.TooLargeError, match=limit):
         endpoint({"inputs": [POST, POST]})
 
 

@@ -5,7 +5,7 @@ import torch
 from helpers import as_dicts, encode, siglip_model, tiny_model
 
 from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.images import open_image
+from modeling_filmsarc.images import load_image
 from modeling_filmsarc.training import features
 
 
@@ -16,17 +16,17 @@ def cache(tmp_path, monkeypatch):
 
 
 def frozen(tmp_path, build, rows=None, **settings):
-    """A trainer, and a list that gets the number of pictures in each pass of the vision model."""
+    """A trainer, and a list that gets the number of images in each pass of the vision model."""
     model, processor = build()
     settings = {"eval_strategy": "no", "save_strategy": "no", "use_cpu": True, "bf16": False, **settings}
     arguments = FilmSarcTrainer.arguments(str(tmp_path), num_train_epochs=2, **settings)
-    passes, run = [], model.picture_features
-    model.picture_features = lambda pixels, *rest: passes.append(len(pixels)) or run(pixels, *rest)
+    passes, run = [], model.get_image_features
+    model.get_image_features = lambda pixels, *rest: passes.append(len(pixels)) or run(pixels, *rest)
     return FilmSarcTrainer(model, arguments, processing_class=processor, train_dataset=rows, freeze_vision=True), passes
 
 
 @pytest.mark.parametrize("build", [tiny_model, siglip_model])
-def test_each_picture_is_computed_once_ever_and_gives_the_plain_scores(tmp_path, build):
+def test_each_image_is_computed_once_ever_and_gives_the_plain_scores(tmp_path, build):
     rows = as_dicts(40)
     trainer, passes = frozen(tmp_path, build, rows)
     before = [weight.clone() for weight in trainer.model.vision_encoder.parameters()]
@@ -43,7 +43,7 @@ def test_each_picture_is_computed_once_ever_and_gives_the_plain_scores(tmp_path,
     torch.testing.assert_close(again.model.state_dict(), trainer.model.state_dict(), atol=0, rtol=0)
 
 
-def test_the_key_is_the_content_of_the_picture_and_of_the_backbone(tmp_path):
+def test_the_key_is_the_content_of_the_image_and_of_the_backbone(tmp_path):
     def computed(image, build=tiny_model, **settings):
         trainer, passes = frozen(tmp_path, build, **settings)
         trainer.predict([{**as_dicts(1)[0], "image": image}])
@@ -55,18 +55,18 @@ def test_the_key_is_the_content_of_the_picture_and_of_the_backbone(tmp_path):
         return model, processor
 
     first, second = list(dict.fromkeys(row["image"] for row in as_dicts(9)))[:2]
-    path = tmp_path / "picture.png"
+    path = tmp_path / "image.png"
     path.write_bytes(first)
     assert computed(str(path)) and not computed(first) and not computed(path.rename(tmp_path / "moved.png"))
     path.write_bytes(second)
     assert computed(str(path))
-    assert computed(open_image(first)) and not computed(open_image(first))
+    assert computed(load_image(first)) and not computed(load_image(first))
     assert computed(first, changed_weights) and computed(first, bf16=True)
     assert computed(first, lambda: tiny_model(image_size=64))
 
 
 def test_an_interrupted_run_keeps_what_it_had_cached(tmp_path, monkeypatch):
-    rows, written, write = as_dicts(40), [], features.write_whole
+    rows, written, write = as_dicts(40), [], features.write_bytes
 
     def interrupted(path, content):
         if len(written) == 20:
@@ -74,7 +74,7 @@ def test_an_interrupted_run_keeps_what_it_had_cached(tmp_path, monkeypatch):
         written.append(write(path, content))
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(features, "write_whole", interrupted)
+        patch.setattr(features, "write_bytes", interrupted)
         frozen(tmp_path, tiny_model, rows)[0].train()
     trainer, passes = frozen(tmp_path, tiny_model, rows)
     trainer.train()

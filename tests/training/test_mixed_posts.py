@@ -1,21 +1,20 @@
-"""Posts without pictures, several datasets in a run, and adapters."""
+"""Posts without images, several datasets in a run, and adapters."""
 
 import json
 
 import pytest
 import torch
-from helpers import QUICK, as_dicts, read_rows, tiny_model, words_flags, write_rows, write_table
+from helpers import QUICK, as_dicts, read_rows, recipe, tiny_model, words_flags, write_rows, write_table
 from safetensors.torch import load_file
 
 from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.branches import ScoringConfig
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.training.recipe import Recipe
-from modeling_filmsarc.training.variations import Variations
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.switches import ScoringConfig
+from modeling_filmsarc.training.batches import AugmentedPosts
 
 
 @pytest.mark.parametrize("freeze", ["true", "false"])
-def test_most_posts_may_lack_a_picture(cli, tmp_path, freeze):
+def test_most_posts_may_lack_an_image(cli, tmp_path, freeze):
     rows = read_rows(table := write_table(tmp_path / "posts.csv", 200))
     write_rows(table, [row | {"image": "", "attributes": ""} if n % 4 else row for n, row in enumerate(rows)])
     result = cli("train", *QUICK, "--dataset", table, "--freeze_vision", freeze, "--output_dir", tmp_path / "run")
@@ -24,7 +23,7 @@ def test_most_posts_may_lack_a_picture(cli, tmp_path, freeze):
     assert tested["auc"] == json.loads((tmp_path / "run/test_results.json").read_text())["test_auc"]
 
 
-def test_a_run_warns_where_having_a_picture_goes_with_the_label(cli, tmp_path):
+def test_a_run_warns_where_having_an_image_goes_with_the_label(cli, tmp_path):
     rows = read_rows(table := write_table(tmp_path / "posts.csv", 200))
     write_rows(table, [row if row["label"] == "1" else row | {"image": ""} for row in rows])
     result = cli("train", *QUICK, "--dataset", table, "--max_steps", 1, "--output_dir", tmp_path / "run")
@@ -36,7 +35,7 @@ def test_several_datasets_get_a_result_each_and_fine_tuning_shows_its_start(cli,
     datasets = ("--dataset", "demo", table := write_rows(tmp_path / "texts.csv", rows), "--repeats", 1, 2)
     flags = ("--max_train_samples", 16, "--max_eval_samples", 20, "--num_train_epochs", 1, "--bf16", "false")
     result = cli("train", "--model_name_or_path", words_checkpoint, *datasets, *flags, "--output_dir", tmp_path / "run")
-    assert result.out.count("Test results on") == result.out.count("The model that it began from") == 2
+    assert result.out.count("Test results on") == result.out.count("The model that it started from") == 2
     each = json.loads((tmp_path / "run/test_results.json").read_text())["datasets"]
     assert {name: found["rows"] for name, found in each.items()} == {"demo": 20, str(table): 10}
     assert json.loads((tmp_path / "run/trainer_state.json").read_text())["max_steps"] == (16 + 2 * 16) / 16
@@ -71,21 +70,19 @@ def test_a_lora_run_resumes_to_the_same_weights(cli, tmp_path):
 
 
 def test_a_posts_form_does_not_tell_its_dataset():
-    pictured = {"text": "nice", "attributes": ["sign"], "writing": "closed", "label": 0}
+    with_photo = {"text": "nice", "attributes": ["sign"], "writing": "closed", "label": 0}
     plain, pair = (
         {"text": "so good", "label": 0},
         [{"text": "great", "attributes": ["sun"], "label": n} for n in (0, 1)],
     )
-    vary = Variations(
-        [pictured, plain, *pair],
-        ScoringConfig(picture_as_words=True, picture_dropout=0.2),
-        Recipe(as_writing=0.1, add_marks=0.05),
-    )
+    rows = [with_photo, plain, *pair]
+    config = ScoringConfig(picture_as_words=True, without=["film"], picture_dropout=0.2)
+    dataset = AugmentedPosts(rows, config, recipe(as_writing=0.1, add_marks=0.05), seed=0)
 
     def share(post, holds):
-        return sum(bool(holds(vary(post, seed))) for seed in range(2000)) / 2000
+        return sum(bool(holds(dataset[4 * epoch + rows.index(post)])) for epoch in range(2000)) / 2000
 
-    assert share(pictured, lambda post: not post["attributes"]) == pytest.approx(0.2, abs=0.03)
+    assert share(with_photo, lambda post: not post["attributes"]) == pytest.approx(0.2, abs=0.03)
     assert share(plain, lambda post: post.get("writing") == "so good") == pytest.approx(0.1, abs=0.02)
     assert share(plain, lambda post: post["label"]) == share(plain, lambda post: "#sarcasm" in post["text"]) > 0.03
-    assert share(pair[1], lambda post: post["attributes"]) == 1, "its label rests on its picture"
+    assert share(pair[1], lambda post: post["attributes"]) == 1, "its label rests on its image"

@@ -3,23 +3,23 @@
 import sys
 
 import pytest
-from helpers import ROOT, SHORT, probability, run, words_flags, write_rows
+from helpers import ROOT, SHORT, run, words_flags, write_rows
 
 from modeling_filmsarc import load_detector
 
-VOTES = {"storm": (1, 0), "rain": (1, 0.4), "cloud": (0, 0.3), "sun": (0, 0)}  # a word's label and dissent
+VOTES = {"storm": 1, "rain": 0.6, "cloud": 0.3, "sun": 0}  # each word's soft label
 
 
 def scores_after(folder, *flags):
     rows = []
     for number in range(400):
-        label, dissent = VOTES[word := list(VOTES)[number % 4]]
+        label = VOTES[word := list(VOTES)[number % 4]]
         split = "train" if number < 320 else "validation" if number < 360 else "test"
-        rows.append({"id": number, "text": word, "label": label, "dissent": dissent or "", "split": split})
+        rows.append({"id": number, "text": word, "label": label, "split": split})
     write_rows(table := folder / "votes.csv", rows)
     plain = ("--as_writing", 0, "--add_marks", 0, "--calibrate", "false", "--output_dir", folder / "run")
     run(sys.executable, ROOT / "recipes/train.py", "--dataset", table, *words_flags(), *SHORT, *plain, *flags)
-    return [probability(answer) for answer in load_detector(folder / "run")(list(VOTES))]
+    return [answer["probability"] for answer in load_detector(folder / "run")(list(VOTES))]
 
 
 def test_it_learns_each_posts_share_of_votes(tmp_path):

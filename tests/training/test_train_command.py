@@ -8,7 +8,8 @@ from helpers import QUICK, ROOT, free_port, kill_when, parse_settings, read_rows
 from safetensors.torch import load_file
 from transformers import TrainingArguments
 
-from modeling_filmsarc.training.trainer import FilmSarcTrainer
+from modeling_filmsarc import FilmSarcTrainer
+from modeling_filmsarc.errors import ColumnError, InputError, LabelError, OutputError, TableError
 
 KEEP_ALL = ("--keep_checkpoints", "--save_total_limit", "9")
 
@@ -66,7 +67,7 @@ def test_the_command_line_wins_over_yaml_and_that_over_the_preset(tmp_path):
     )
     settings = parse_settings([str(tmp_path / "run.yaml"), "--gru_size", "7"])
     assert (settings.training.learning_rate, settings.model.gru_size, settings.model.without) == (1e-4, 7, ["film"])
-    assert (settings.recipe.augment, settings.model.text_model, settings.model.text_cleaning) == (
+    assert (settings.training.augment, settings.model.text_model, settings.model.text_cleaning) == (
         False,
         "tiny",
         "light",
@@ -97,21 +98,21 @@ def test_bfloat16_is_the_default_only_where_it_is_native(monkeypatch, capable, e
         ("--prediction_loss_only", "cannot be true"),
         ("--push_to_hub", "filmsarc push"),
         ("--report_to abacus", "not installed"),
-        ("--data_dir somewhere", "is for --dataset mmsd"),
+        ("--data_dir somewhere", "--data_dir"),
         ("--dataset posts.csv", "no file posts.csv"),
         ("--dataset mmsd3", "is not demo"),
         ("--dataset mmsd --word_vectors gone.txt", "--word_vectors none"),
         ("--dataset mmsd --text_model ./gone", "is not a folder"),
         ("--model_name_or_path ./gone", "is not a folder"),
-        ("--model_name_or_path x --gru_size 3", "keeps its own"),
-        ("--resume_from_checkpoint gone", "not a whole checkpoint"),
+        ("--model_name_or_path starter --gru_size 3", "--gru_size"),
+        ("--resume_from_checkpoint gone", "--resume_from_checkpoint"),
         ("gone.yaml", "Cannot read gone.yaml"),
         ("posts.csv", "write --dataset posts.csv"),
     ],
 )
 def test_a_wrong_flag_or_path_fails_before_any_download(cli, hub, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
-    assert cli("train", *flags.split()).refused(message)
+    assert cli("train", *flags.split()).refused(InputError, message)
     assert not hub.requests and not list(tmp_path.iterdir())
 
 
@@ -119,7 +120,7 @@ def test_a_finished_run_is_replaced_only_on_request(cli, table, tmp_path):
     command = ("train", *QUICK, "--dataset", table, "--output_dir", tmp_path / "run")
     assert cli(*command).status == 0
     weights = (tmp_path / "run/model.safetensors").read_bytes()
-    assert cli(*command, "--seed", 1).refused("finished run")
+    assert cli(*command, "--seed", 1).refused(OutputError, "--overwrite_output_dir")
     assert (tmp_path / "run/model.safetensors").read_bytes() == weights
     assert cli(*command, "--seed", 1, "--overwrite_output_dir").status == 0
     assert (tmp_path / "run/model.safetensors").read_bytes() != weights
@@ -143,7 +144,7 @@ def test_bad_rows_are_named_before_training_or_skipped_and_counted(cli, table, t
     rows[0] |= {"image": "gone.png", "label": "1"}
     rows[5] |= {"label": "maybe"}
     command = ("train", *QUICK, "--dataset", write_rows(table, rows), "--output_dir", tmp_path / "run")
-    assert cli(*command).refused("row 2: missing image", "row 7: the label 'maybe'", "--skip_bad_rows")
+    assert cli(*command).refused(TableError, "row 2: missing image", "row 7: the label 'maybe'", "--skip_bad_rows")
     assert not (tmp_path / "run").exists()
     result = cli(*command, "--skip_bad_rows")
     assert result.status == 0 and "2 of 40 rows (0 not_sarcastic, 1 sarcastic, 1 with no label)" in result.err
@@ -151,9 +152,9 @@ def test_bad_rows_are_named_before_training_or_skipped_and_counted(cli, table, t
 
 def test_blank_texts_and_a_diverged_run_give_no_result(cli, table, tmp_path):
     command = ("train", *QUICK, "--dataset", table, "--output_dir", tmp_path / "run")
-    assert cli(*command, "--learning_rate", "1e30").refused("diverged")
+    assert cli(*command, "--learning_rate", "1e30").refused(InputError, "diverged")
     write_rows(table, [{**row, "text": ""} for row in read_rows(table)])
-    assert cli(*command).refused("Every text", "blank")
+    assert cli(*command).refused(ColumnError)
     assert not (tmp_path / "run/test_results.json").exists()
 
 
@@ -168,7 +169,7 @@ def test_less_common_flags_work_and_every_row_is_still_scored(cli, tmp_path):
 def test_a_table_without_attributes(cli, tmp_path):
     table = write_table(tmp_path / "t.csv", 40, ["text", "image", "label"])
     command = ("train", *QUICK, "--dataset", table, "--output_dir", tmp_path / "run")
-    assert cli(*command, "--without", "film").refused("has no attributes")
+    assert cli(*command, "--without", "film").refused(ColumnError, "attributes")
     assert "Co-attention is off" in cli(*command).err
     assert read(tmp_path / "run/config.json")["without"] == ["coattention"]
     assert cli("predict", tmp_path / "run", table).status == 0
@@ -190,7 +191,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, table, tmp_path):
     out = tmp_path / "killed"
     kill_when((out / "checkpoint-14").exists, "train", *flags, "--output_dir", out)  # inside an epoch, while saving
     assert not (out / "test_results.json").exists()
-    assert cli("train", *flags, "--output_dir", out, "--seed", 1).refused("unfinished run", "seed")
+    assert cli("train", *flags, "--output_dir", out, "--seed", 1).refused(OutputError, "seed")
     assert "Resuming from" in cli("train", *flags, "--output_dir", out).err
     cli("train", *flags, "--output_dir", tmp_path / "unbroken")
     for name in ("checkpoint-32/model.safetensors", "model.safetensors"):
@@ -203,9 +204,9 @@ def test_two_processes_share_the_training_rows_and_score_each_row_once(cli, tmp_
     script.write_text(f"""
 import json, os, runpy
 from modeling_filmsarc import FilmSarcTrainer
-from modeling_filmsarc.training.batches import TrainingPosts
-seen, fetch = [], TrainingPosts.__getitem__
-TrainingPosts.__getitem__ = lambda self, index: seen.append(index) or fetch(self, index)
+from modeling_filmsarc.training.batches import AugmentedPosts
+seen, fetch = [], AugmentedPosts.__getitem__
+AugmentedPosts.__getitem__ = lambda self, index: seen.append(index) or fetch(self, index)
 evaluate = FilmSarcTrainer.evaluate  # the first epoch is the best, and the second process cannot load it
 FilmSarcTrainer.evaluate = lambda self, *a, **k: evaluate(self, *a, **k) | dict(eval_f1=0.5 / self.state.epoch)
 if os.environ["RANK"] == "1":
@@ -216,7 +217,17 @@ finally:
     json.dump(seen, open({str(tmp_path)!r} + "/rank%(RANK)s-of-%(WORLD_SIZE)s.json" % os.environ, "w"))
 """)
     launch = ("--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", free_port())
-    flags = (*QUICK, "--num_train_epochs", 2, "--max_train_samples", 64, "--max_eval_samples", 37)
+    flags = (
+        *QUICK,
+        "--num_train_epochs",
+        2,
+        "--max_train_samples",
+        64,
+        "--max_eval_samples",
+        37,
+        "--train_sampling_strategy",
+        "random",
+    )
     environment = {**os.environ, "ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
     out = tmp_path / "run"
     run(
@@ -254,4 +265,4 @@ def test_a_table_with_a_handful_of_one_label_is_refused_before_the_first_step(cl
     rows = [{"text": f"post number {n}", "label": int(n < 5)} for n in range(200)]
     flags = "--dataset", write_rows(tmp_path / "rare.csv", rows), "--without", "film", "coattention"
     result = cli("train", *flags, "--text_model", "tiny", "--output_dir", tmp_path / "run")
-    assert result.refused("3 sarcastic", "at least 10 of each") and not list(tmp_path.glob("run/*"))
+    assert result.refused(LabelError, "3 sarcastic") and not list(tmp_path.glob("run/*"))

@@ -4,10 +4,10 @@ from helpers import ABLATIONS, as_dicts, encode, tiny_model
 from transformers import TrainingArguments
 
 from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcTrainer
-from modeling_filmsarc.evaluation.metrics import measure
+from modeling_filmsarc.evaluation.metrics import compute_metrics
+from modeling_filmsarc.training.arguments import dependent_defaults
 from modeling_filmsarc.training.batches import EpochSampler
-from modeling_filmsarc.training.recipe import training_defaults
-from modeling_filmsarc.training.tagger_fit import fit_head, precision
+from modeling_filmsarc.training.fitting import fit_tagger_head
 
 
 def trainer_for(tmp_path, rows=None, without=(), arguments=None, **options):
@@ -54,11 +54,11 @@ def test_each_lower_layer_learns_more_slowly(tmp_path, kind):
 
 def test_metrics_against_values_worked_out_by_hand():
     # Two hits, one miss, two false alarms and one right rejection. Of the 9 pairs, 5 are in order and 1 is tied.
-    assert measure([0.9, 0.6, 0.2, 0.6, 0.5, 0.3], [1, 1, 1, 0, 0, 0]) == pytest.approx(
+    assert compute_metrics([0.9, 0.6, 0.2, 0.6, 0.5, 0.3], [1, 1, 1, 0, 0, 0]) == pytest.approx(
         {"f1": 4 / 7, "precision": 1 / 2, "recall": 2 / 3, "accuracy": 1 / 2, "macro_f1": (4 / 7 + 2 / 5) / 2}
         | {"auc": 5.5 / 9, "majority_accuracy": 1 / 2, "ece": (0.1 + 2 * 0.1 + 0.8 + 0.5 + 0.3) / 6}
     )
-    assert measure([0.1, 0.2, 0.3], [0, 0, 1])["f1"] == 0
+    assert compute_metrics([0.1, 0.2, 0.3], [0, 0, 1])["f1"] == 0
 
 
 def test_each_epoch_has_every_row_once_in_batches_of_like_length():
@@ -85,6 +85,7 @@ def test_only_training_batches_are_augmented(tmp_path):
 def test_balanced_weights_give_each_label_half_of_the_loss(tmp_path):
     rows = [{**row, "label": int(index == 0)} for index, row in enumerate(as_dicts(4))]
     trainer = trainer_for(tmp_path, rows, class_weight="balanced")
+    trainer._adapt_to_data(rows, rows)
     loss, output = trainer.compute_loss(trainer.model.train(), trainer.data_collator(rows), return_outputs=True)
     surprise = -output.logits.log_softmax(dim=1)
     assert loss.item() == pytest.approx((surprise[0, 1] + surprise[1:, 0].mean()).item() / 2)
@@ -109,10 +110,10 @@ def test_the_ridge_fit_finds_words_that_the_features_hold():
     generator = torch.Generator().manual_seed(0)
     features = torch.randn(600, 12, generator=generator) + 3
     given = [[f"Word{index}" for index in row] for row in features[:, :8].topk(2).indices.tolist()]
-    words, weight, bias = fit_head(features[:500], given[:500])
+    words, weight, bias = fit_tagger_head(features[:500], given[:500])
     tagged = [[words[index] for index in row] for row in (features[500:] @ weight.T + bias).topk(2).indices]
-    assert precision(tagged, given[500:]) > 0.8  # guessing gets 0.25
-    assert precision([["a", "b"], ["c", "d"]], [["A", "x"], ["y"]]) == 0.25
+    hits = [word.capitalize() in own for words, own in zip(tagged, given[500:], strict=True) for word in words]
+    assert sum(hits) / len(hits) > 0.8  # guessing gets 0.25
 
 
 def test_with_two_gpus_and_no_launcher_it_keeps_to_one(tmp_path, caplog):
@@ -129,6 +130,6 @@ def test_defaults_follow_the_gpu_and_the_way_that_workers_start(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 5))  # a T4
     monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: ["spawn"])
-    defaults = training_defaults({"use_cpu": False})
+    defaults = dependent_defaults({"use_cpu": False})
     assert (defaults["fp16"], defaults["bf16"], defaults["dataloader_num_workers"]) == (True, False, 0)
-    assert "fp16" not in training_defaults({"use_cpu": False, "bf16": False})
+    assert "fp16" not in dependent_defaults({"use_cpu": False, "bf16": False})

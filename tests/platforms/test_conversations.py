@@ -13,13 +13,15 @@ import pandas as pd
 import pytest
 from helpers import posts, write_rows
 
-from modeling_filmsarc.data.columns import DataOptions, PostReader, TableOptions, Wanted
-from modeling_filmsarc.data.posts import read_posts, user_posts
-from modeling_filmsarc.data.source import remarks
-from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.post import EMPTY
+from modeling_filmsarc.data.loading import _read_user_posts, read_posts
+from modeling_filmsarc.data.registry import DataOptions, FieldSelection
+from modeling_filmsarc.errors import Code, InputError
+from modeling_filmsarc.platforms.reader import PostOpener
+from modeling_filmsarc.post import notice_code
+from modeling_filmsarc.tables.columns import PostReader, TableOptions
+from modeling_filmsarc.tables.sources import describe_omissions
 
-# Each post's id, text and parent. The first has a picture.
+# Each post's id, text and parent. The first has an image.
 TALK = [("1", "the bus is late", None), ("2", "what a lovely day", "1"), ("3", "rain & more rain", "2")]
 TEXTS = {key: text for key, text, _ in TALK}
 URL, WHEN = "http://127.0.0.1:9/a.png", "2025-01-02T03:04:05+00:00"
@@ -35,7 +37,7 @@ def lines(path, *records):
     return path
 
 
-def with_picture(path):
+def with_image(path):
     path.parent.mkdir(parents=True)
     path.write_bytes(posts()[0].image)
 
@@ -124,7 +126,7 @@ def x_archive(folder, _):
     first["extended_entities"] = {"media": [{"media_url_https": "http://127.0.0.1:9/media/Ab.png"}]}
     second["in_reply_to_status_id_str"] = "1"
     third["entities"] = {"urls": [{"expanded_url": "https://x.com/ann/status/2?s=20"}]}
-    with_picture(folder / "data/tweets_media/1-Ab.png")
+    with_image(folder / "data/tweets_media/1-Ab.png")
     for name, part in {"tweets": [third], "tweets-part1": [first, second], "like": []}.items():
         (folder / f"data/{name}.js").write_text(f"window.YTD.a.part0 = {json.dumps([{'tweet': one} for one in part])}")
     return zipped(folder)
@@ -185,17 +187,17 @@ def mastodon_context(folder, url):
 
 
 def mastodon_archive(folder, _):
-    picture = {"mediaType": "image/png", "url": "/bucket/media_attachments/files/1/a.png"}
+    image = {"mediaType": "image/png", "url": "/bucket/media_attachments/files/1/a.png"}
     notes = [
         {"id": key, "content": f"<p>{escaped(text)}</p>", "inReplyTo": parent, "published": WHEN}
-        | {"context": "https://mastodon.test/contexts/1", "attachment": [] if parent else [picture]}
+        | {"context": "https://mastodon.test/contexts/1", "attachment": [] if parent else [image]}
         for key, text, parent in TALK
     ]
     items = [
         {"type": "Announce", "object": "https://mastodon.test/9"},
         *({"type": "Create", "object": n} for n in notes),
     ]
-    with_picture(folder / "media_attachments/files/1/a.png")
+    with_image(folder / "media_attachments/files/1/a.png")
     lines(folder / "outbox.json", {"type": "OrderedCollection", "orderedItems": items})
     lines(folder / "likes.json", {"orderedItems": ["https://mastodon.test/9"]})
     return zipped(folder)
@@ -219,6 +221,30 @@ def plain_table(folder, url):
     return write_rows(folder / "t.csv", rows)
 
 
+def telegram(folder, _):
+    messages = [{"id": 0, "type": "service", "date": WHEN, "action": "create_group", "text": ""}]
+    for key, text, parent in TALK:
+        formatted = [text[:4], {"type": "bold", "text": text[4:]}] if key == "2" else text
+        more = {"reply_to_message_id": int(parent)} if parent else {"photo": "photos/a.png"}
+        messages.append({"id": int(key), "type": "message", "date": WHEN, "text": formatted} | more)
+    with_image(folder / "photos/a.png")
+    return lines(folder / "result.json", {"name": "Buses", "type": "public_supergroup", "id": 7, "messages": messages})
+
+
+def discord(folder, url):
+    messages = [
+        {"id": key, "type": "Reply" if parent else "Default", "timestamp": WHEN, "content": text}
+        | {"attachments": [] if parent else [{"url": url, "fileName": "a.png"}], "reference": {"messageId": parent}}
+        for key, text, parent in TALK
+    ]
+    return lines(folder / "t.json", {"guild": {"id": "8"}, "channel": {"id": "9"}, "messages": messages})
+
+
+def yt_dlp(folder, _):
+    comments = [{"id": key, "text": text, "parent": up or "root", "timestamp": 1735787045} for key, text, up in TALK]
+    return lines(folder / "t.info.json", {"id": "v", "title": "Buses", "extractor": "youtube", "comments": comments})
+
+
 LIKES = {"create app.bsky.feed.like": 150, "delete app.bsky.feed.post": 1}
 # What writes each form, and which of its records are no posts.
 FORMS = {
@@ -240,9 +266,12 @@ FORMS = {
     "mastodon_context": (mastodon_context, {}),
     "mastodon_archive": (mastodon_archive, {"boost": 1}),
     "youtube": (youtube, {"error": 1}),
+    "telegram": (telegram, {"create_group": 1}),
+    "discord": (discord, {}),
+    "yt_dlp": (yt_dlp, {}),
     "plain_table": (plain_table, {}),
 }
-WITHOUT_PICTURES = ("jetstream", "jetstream_frames", "youtube")
+WITHOUT_IMAGES = ("jetstream", "jetstream_frames", "youtube", "yt_dlp")
 
 
 def written(form, folder, url=URL):
@@ -251,7 +280,7 @@ def written(form, folder, url=URL):
 
 
 def opened(*paths, **options):
-    opener = TableOptions(**options).opener(False)
+    opener = PostOpener.from_options(TableOptions(**options), reads_writing=False)
     return [source for path in paths for source in opener.open(path)]
 
 
@@ -266,31 +295,31 @@ def test_each_form_gives_every_post_with_its_context_and_counts_the_rest(form, t
         reader = PostReader(source, TableOptions(), ["text", "image"], [])
         for number, row in source.rows():
             post = reader.read(number, row)
-            assert not (post.problem or post.notes) and row["date"] == WHEN and "replies" not in row
-            found.append((post.text, row["context"], len(post.pictures)))
-    expected = [(text, TEXTS.get(parent), int(not parent and form not in WITHOUT_PICTURES)) for _, text, parent in TALK]
+            assert not (post.error or post.notes) and row["date"] == WHEN and "replies" not in row
+            found.append((post.text, row["context"], len(post.images)))
+    expected = [(text, TEXTS.get(parent), int(not parent and form not in WITHOUT_IMAGES)) for _, text, parent in TALK]
     assert Counter(found) == Counter(expected) and sum(source.count for source in sources) == 3
-    assert sum((source.export.left_out for source in sources if source.export), Counter()) == FORMS[form][1]
-    assert sum((source.replies() for source in sources), Counter()) == {"found": 2}
+    assert sum((source.skipped for source in sources), Counter()) == FORMS[form][1]
+    assert sum((source.count_replies() for source in sources), Counter()) == {"found": 2}
 
 
-def test_each_form_scores_as_the_table_of_its_texts_contexts_and_pictures(
+def test_each_form_scores_as_the_table_of_its_texts_contexts_and_images(
     cli, words_checkpoint, web, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("modeling_filmsarc.encoding.read_writing", lambda *_: "")
+    monkeypatch.setattr("modeling_filmsarc.encoding.run_ocr", lambda *_: ("", []))
     web.files = {"a.png": posts()[0].image}
     url = f"{web.url}/a.png"
     rows = [{"text": text, "context": TEXTS.get(parent), "image": None} for _, text, parent in TALK]
     rows += [rows[0] | {"image": url}, rows[1] | {"context": None}]
     table = cli("predict", words_checkpoint, write_rows(tmp_path / "t.csv", rows)).rows
-    bare, second, third, pictured, alone = (float(row["probability"]) for row in table)
-    assert abs(second - alone) > 1e-4 and abs(bare - pictured) > 1e-4
+    bare, second, third, with_photo, alone = (float(row["probability"]) for row in table)
+    assert abs(second - alone) > 1e-4 and abs(bare - with_photo) > 1e-4
 
-    result = cli("predict", words_checkpoint, *(written(form, tmp_path, url) for form in FORMS))
-    assert result.status == 0 and "Scored 57 posts" in result.err and "Left out 309 records" in result.err
+    result = cli("predict", words_checkpoint, *(written(form, tmp_path, url) for form in FORMS), "--allow_private_urls")
+    assert result.status == 0 and len(result.rows) == 3 * len(FORMS) and "310 records" in result.err
     for place, form in enumerate(FORMS):
         scores = {row["text"]: float(row["probability"]) for row in result.rows[3 * place : 3 * place + 3]}
-        expected = (bare if form in WITHOUT_PICTURES else pictured, second, third)
+        expected = (bare if form in WITHOUT_IMAGES else with_photo, second, third)
         assert scores == pytest.approx(dict(zip(TEXTS.values(), expected, strict=True)), abs=1e-5), form
 
 
@@ -298,26 +327,15 @@ def test_posts_that_are_gone_are_counted_and_fail_no_command(cli, words_checkpoi
     bodies = ["[deleted]", "fine", "[removed]", "[deleted]", "[unavailable]", ""]
     comments = [{"id": f"c{n}", "body": body, "parent_id": "t1_c0", "label": 1} for n, body in enumerate(bodies)]
     result = cli("predict", words_checkpoint, path := lines(tmp_path / "t.jsonl", *comments))
-    assert result.status == 0 and [
-        (row["error"].partition(":")[0], bool(row["probability"])) for row in result.rows
-    ] == [
-        ("deleted post", False),
-        ("", True),
-        ("removed post", False),
-        ("deleted post", False),
-        ("withheld post", False),
-        ("", True),
-    ]
-    for words in ("2 of 6 posts were deleted", "1 of 6 posts were removed", "2 of 2 replies", "Scored 2 posts"):
-        assert words in result.err
-    assert "could not be scored" not in result.err and result.rows[5]["note"] == EMPTY
-    assert [post.text for post in read_posts(str(path), DataOptions(), Wanted())] == ["fine", ""]
+    assert result.status == 0 and [bool(row["probability"]) for row in result.rows] == [0, 1, 0, 0, 0, 0]
+    assert [row["note_codes"] for row in result.rows] == ["deleted", "", "removed", "deleted", "withheld", "empty"]
+    assert [post.text for post in read_posts(str(path), DataOptions(), FieldSelection())] == ["fine", ""]
     assert "gone (deleted: 2, removed: 1, withheld: 1)" in caplog.text
 
 
 def test_a_dataframes_replies_get_their_contexts():
     frame = pd.DataFrame({"id": [1, 2], "parent_id": [2, None], "text": ["a", "b"], "label": [1, 0]})
-    assert [post.context for post in user_posts(frame, DataOptions(), Wanted())] == ["b", ""]
+    assert [post.context for post in _read_user_posts(frame, DataOptions(), FieldSelection())] == ["b", ""]
 
 
 def test_a_thread_may_be_hundreds_of_replies_deep(tmp_path):
@@ -331,12 +349,9 @@ def test_a_parent_that_is_absent_or_gone_gives_no_context_and_is_counted(tmp_pat
     thread = {"post": view("1", URL), "parent": gone, "replies": [{"uri": uri(5), "blocked": True}]}
     (source,) = opened(lines(tmp_path / "t.json", {"thread": thread}, {"error": "NotFound"}))
     reader = PostReader(source, TableOptions(), ["text"], [])
-    causes = [str(reader.read(*row).problem).partition(":")[0] for row in source.rows()]
-    assert causes == ["deleted post", "None", "withheld post"] and contexts(tmp_path / "t.json")[1] is None
-    assert [sentence[:40] for sentence in remarks([source])] == [
-        "Left out 1 records that are no posts (er",
-        "1 of 1 replies and quotes have no contex",
-    ]
+    causes = [notice_code(reader.read(*row).text) for row in source.rows()]
+    assert causes == [Code.DELETED, None, Code.WITHHELD] and contexts(tmp_path / "t.json")[1] is None
+    assert (source.skipped, source.count_replies()) == ({"error": 1}, {"missing": 1})
 
 
 def test_reddits_ids_of_comments_and_submissions_are_told_apart(tmp_path):
@@ -354,25 +369,27 @@ def test_reddits_ids_of_comments_and_submissions_are_told_apart(tmp_path):
     assert contexts(*paths) == ["t\ns", "comment", "only the title", None, "my own", None]
 
 
-def test_a_plain_tables_parents(tmp_path):
+@pytest.mark.parametrize("column", ["parent_id", "Parent", "in_reply_to_id"])
+def test_a_plain_tables_parents(tmp_path, column):
     cells = [("a", "one", "a"), ("b", "two", "t1_a"), ("c", "x", "NA"), ("c", "y", "b"), ("d", "z", "c")]
-    rows = [dict(zip(("id", "said", "parent_id"), row, strict=True)) for row in cells]
+    rows = [dict(zip(("id", "said", column), row, strict=True)) for row in cells]
     path = write_rows(tmp_path / "t.csv", rows)
     other = write_rows(tmp_path / "u.csv", [{"id": "e", "said": "x", "parent_id": "a"}])
     assert contexts(path, other, text_column="said") == [None, "one", None, "two", None, None]
-    assert "1 of 3 replies" in remarks(opened(path, text_column="said"))[0]
+    assert "1 of 3 replies" in describe_omissions(opened(path, text_column="said"))[0]
     own = write_rows(tmp_path / "v.csv", [row | {"context": "mine"} for row in rows])
     assert contexts(own, text_column="said") == ["mine"] * 5
 
 
 def test_a_copy_in_another_process_finds_the_parents_with_or_without_the_database(tmp_path):
     comments, _ = opened(written("reddit_dumps", tmp_path))
-    sent, path = pickle.dumps(comments), comments.export.conversations.path
+    sent, path = pickle.dumps(comments), comments.rows.__self__.index.path
     assert [row["context"] for _, row in pickle.loads(sent).rows()] == [TEXTS["2"], TEXTS["1"]]
     path.unlink()
     assert [row["context"] for _, row in pickle.loads(sent).rows()] == [TEXTS["2"], TEXTS["1"]]
 
 
+@pytest.mark.slow
 def test_parents_are_found_in_flat_memory(tmp_path, request):
     request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(700)  # Python's own. Each of jmespath's searches leaves a cycle behind.
@@ -399,14 +416,14 @@ def test_a_field_of_any_other_type_gives_rows_or_a_message(tmp_path):
             yield value, key
             yield from places(value[key])
 
-    chance = random.Random(0)
+    rng = random.Random(0)
     for form in FORMS:
         written(form, tmp_path)
     for path in sorted(tmp_path.glob("*/*.json*")):
         for _ in range(15):
             records = [json.loads(line) for line in path.read_text().splitlines()[-5:]]
-            holder, key = chance.choice(list(places(records)))
-            holder[key] = chance.choice([None, 7, True, "", "a\ud83d", [], ["a"], [{}], {}, {"a": 1}])
+            holder, key = rng.choice(list(places(records)))
+            holder[key] = rng.choice([None, 7, True, "", "a\ud83d", [], ["a"], [{}], {}, {"a": 1}])
             try:
                 (source,) = opened(lines(tmp_path / "changed.json", *records))
                 reader = PostReader(source, TableOptions(), [], ["text", "image"])

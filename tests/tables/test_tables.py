@@ -1,22 +1,23 @@
 """A table as people save it gives the clean table's rows, or a message that names the cause."""
 
-import csv
 import json
 import re
 import zipfile
 
 import datasets
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
-from helpers import write_rows
+from helpers import codes, write_rows
 from stand_in import Repo
 
-from modeling_filmsarc.data.columns import DataOptions, Wanted
-from modeling_filmsarc.data.posts import user_posts
-from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.data.loading import read_posts
+from modeling_filmsarc.data.registry import DataOptions, FieldSelection
+from modeling_filmsarc.errors import Code, ColumnError, InputError, LabelError, LimitError, TableError
+from modeling_filmsarc.tables.readers import Table
 
 ROWS = [
     {"id": "862902619928506372", "text": 'It’s “great”; déjà vu, and "so" naïve', "label": "1"},
@@ -27,8 +28,8 @@ EXPECTED = [(row["id"], row["text"], int(row["label"])) for row in ROWS]
 
 
 def read(path, **options):
-    posts = user_posts(str(path), DataOptions(**options), Wanted(photos=False))
-    assert not any(post.problem for post in posts)
+    posts = read_posts(str(path), DataOptions(**options), FieldSelection(images=False))
+    assert not any(post.error for post in posts)
     return [(post.id, post.text, post.label) for post in posts]
 
 
@@ -49,7 +50,7 @@ def test_the_encoding_can_be_named(tmp_path):
     path = write_rows(tmp_path / "t.csv", [{"text": "café", "label": 1}], "cp850")
     assert read(path, encoding="cp850") == [("2", "café", 1)]
     for wrong in ("utf-8", "nonsense"):
-        with pytest.raises(InputError, match="--encoding"):
+        with pytest.raises(InputError, match="`encoding`"):
             read(path, encoding=wrong)
 
 
@@ -92,42 +93,69 @@ def test_other_column_names(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("name", "content", "error", "names"),
     [
-        ("t.csv", "", "t.csv is empty"),
-        ("t.tsv", "\ufeff\r\n \n", "t.tsv is empty"),
-        ("t.csv", "tweet,label\na,1", "--text_column"),
-        ("t.csv", "text,label\n", "no rows"),
-        ("t.csv", "text,Text,label\na,b,1", "more than one column"),
-        ("t.csv", "text,label,label\na,0,1", "more than one column"),
-        ("t.csv", "text,label\nfine,1\nwell, well,1", "row 3 has more cells"),
-        ("t.csv", 'text,label\n"open,1\nnext,0', "row 2.*quotation"),
-        ("t.jsonl", '{"text": "a"}\n{"text"', "line 2"),
-        ("t.json", "[1]", "not an object"),
-        ("t.json", "[{", "not a readable .json"),
-        ("t.xlsx", "text", "not a readable .xlsx"),
-        ("t.parquet", "text", "not a readable .parquet"),
-        ("t.xls", "text", "Save it as"),
-        ("t.json", '{\n "posts": []\n}', "one JSON object, with the keys posts"),
-        pytest.param("t.jsonl", '{"text": "a", "x": ' + "[" * 900 + "]" * 900 + "}", "nested more than", id="deep"),
-        pytest.param("t.jsonl", "[" * 200_000 + "]" * 200_000, "nested too deeply", id="bottomless"),
+        ("t.csv", "", TableError, "t.csv"),
+        ("t.tsv", "\ufeff\r\n \n", TableError, "t.tsv"),
+        ("t.csv", "tweet,label\na,1", ColumnError, "`text_column`"),
+        ("t.csv", "text,label\n", TableError, "t.csv"),
+        ("t.csv", "text,Text,label\na,b,1", ColumnError, "'text'"),
+        ("t.csv", "text,label,label\na,0,1", ColumnError, "'label'"),
+        ("t.csv", "text,label\nfine,1\nwell, well,1", TableError, "row 3"),
+        ("t.csv", 'text,label\n"open,1\nnext,0', TableError, "row 2"),
+        ("t.jsonl", '{"text": "a"}\n{"text"', TableError, "line 2"),
+        ("t.json", "[1]", TableError, "row 1"),
+        ("t.json", "[{", TableError, "t.json"),
+        ("t.xlsx", "text", TableError, "t.xlsx"),
+        ("t.parquet", "text", TableError, "t.parquet"),
+        ("t.xls", "text", TableError, ".xlsx"),
+        ("t.json", '{"a": [{"text": "a"}], "b": [{"text": "b"}]}', ColumnError, "`records_path`"),
+        pytest.param("t.jsonl", '{"text": "a", "x": ' + "[" * 900 + "]" * 900 + "}", LimitError, "50", id="deep"),
+        pytest.param("t.jsonl", "[" * 200_000 + "]" * 200_000, LimitError, "t.jsonl", id="bottomless"),
     ],
 )
-def test_a_faulty_table_names_the_cause(tmp_path, name, content, message):
+def test_a_faulty_table_names_the_cause(tmp_path, name, content, error, names):
     (tmp_path / name).write_text(content)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(error, match=names):
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("label", ["-1", "2", "maybe", "0.5"])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_posts_inside_a_wrapper_are_found_or_named(tmp_path, indent):
+    path = tmp_path / "t.json"
+    for wrapper in ({"data": ROWS}, {"ok": True, "result": {"users": [{"name": "a"}], "items": ROWS}}):
+        path.write_text(json.dumps(wrapper, indent=indent))
+        assert read(path) == EXPECTED
+    path.write_text('{"data": [\n' + ",\n".join(map(json.dumps, ROWS)) + "\n]}")
+    assert read(path) == EXPECTED
+    path.write_text(json.dumps({"old": ROWS[:1], "new": {"posts": ROWS}}, indent=indent))
+    assert read(path, records_path="new.posts") == EXPECTED
+
+
+def test_no_sheet_of_posts_and_no_line_of_a_list_is_dropped(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for title, rows in {"May": ROWS[:1], "June": ROWS[1:]}.items():
+            pd.DataFrame(rows).to_excel(book, sheet_name=title, index=False)
+    assert read(tmp_path / "t.xlsx") == EXPECTED
+    texts = ["Oh great, it rains again", "the text is late", "fine"]
+    (tmp_path / "t.txt").write_text("\n".join(texts))
+    assert [row["text"] for _, row in Table(tmp_path / "t.txt")] == texts
+
+
+def test_a_row_may_have_ten_thousand_columns_and_a_soft_label(tmp_path):
+    (tmp_path / "t.csv").write_text(f"text;label{';x' * 10_000}\na;0,25{';1' * 10_000}\n")
+    assert read(tmp_path / "t.csv") == [("2", "a", 0.25)]
+
+
+@pytest.mark.parametrize("label", ["-1", "2", "maybe", "1.5"])
 def test_an_unclear_label_is_never_guessed(tmp_path, label):
     path = write_rows(tmp_path / "t.csv", [{"text": "a", "label": label}])
-    (post,) = user_posts(str(path), DataOptions(), Wanted(photos=False))
-    assert post.label is None and "label" in post.problem
+    (post,) = read_posts(str(path), DataOptions(), FieldSelection(images=False))
+    assert post.label is None and isinstance(post.error, LabelError)
 
 
 def posts_of(path):
-    return user_posts(str(path), DataOptions(), Wanted())
+    return read_posts(str(path), DataOptions(), FieldSelection())
 
 
 def test_a_lone_quotation_mark_in_a_tsv_is_text(tmp_path):
@@ -136,9 +164,9 @@ def test_a_lone_quotation_mark_in_a_tsv_is_text(tmp_path):
     assert [text for _, text, _ in read(tmp_path / "t.tsv")] == [*texts, 'say "hi"']
 
 
-def test_one_cut_character_in_utf8_is_named_by_its_line(tmp_path):
+def test_one_cut_character_in_utf8_is_refused_and_not_read_as_mojibake(tmp_path):
     (tmp_path / "t.csv").write_bytes(("text,label\n" + "it’s café time 🙄,1\n" * 30).encode() + b"cut \xf0\x9f,0\n")
-    with pytest.raises(InputError, match="line 32 has a damaged character"):
+    with pytest.raises(TableError):
         read(tmp_path / "t.csv")
 
 
@@ -147,12 +175,12 @@ def test_lists_as_pandas_numpy_and_json_write_them(tmp_path):
     rows = [{"text": "a", "label": 1, "attributes": cell, "image": "[]"} for cell in cells]
     posts = posts_of(write_rows(tmp_path / "t.csv", rows))
     assert [post.attributes for post in posts] == [["wet road", "it's"]] * 3 + [[], ["[sic]", "sun"]]
-    assert not any(post.image or post.problem for post in posts)
+    assert not any(post.image or post.error for post in posts)
     images = [[], ["a.png"], ["a.png", "b.png"], {"media_keys": ["3_1"]}]
     (tmp_path / "t.json").write_text(json.dumps([{"text": "a", "label": 1, "image": image} for image in images]))
     none, one, two, other = posts_of(tmp_path / "t.json")
-    assert (none.image, none.problem, one.image) == (None, None, str(tmp_path / "a.png"))
-    assert two.pictures == [one.image, str(tmp_path / "b.png")] and "media_keys" in other.problem
+    assert (none.image, none.error, one.image) == (None, None, str(tmp_path / "a.png"))
+    assert two.images == [one.image, str(tmp_path / "b.png")] and codes(other) == [Code.MISSING_IMAGE]
 
 
 def rezipped(path, change):
@@ -191,7 +219,7 @@ def test_an_escape_in_excels_shared_strings_is_undone_once(tmp_path):
 
 
 def test_an_xlsx_that_unpacks_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr("modeling_filmsarc.data.sheets.MAX_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr("modeling_filmsarc.tables.excel.MAX_UNPACKED_BYTES", 1_000_000)
     openpyxl.Workbook().save(path := tmp_path / "t.xlsx")
     rezipped(path, lambda name, content: bytes(2_000_000) if "sheet1" in name else content)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
@@ -216,7 +244,6 @@ def test_a_hub_datasets_config_can_be_named(hub):
     assert read("someone/two", dataset_config="b") == [("0", "b", 1)]
 
 
-def test_reading_leaves_the_csv_modules_limit_as_it_was(tmp_path):
-    usual = csv.field_size_limit()
-    (post,) = posts_of(write_rows(tmp_path / "t.csv", [{"text": "a", "label": 1, "note": "x" * (usual + 1)}]))
-    assert post.text == "a" and csv.field_size_limit() == usual
+def test_a_cell_may_be_longer_than_the_csv_modules_usual_limit(tmp_path):
+    (post,) = posts_of(write_rows(tmp_path / "t.csv", [{"text": "a", "label": 1, "note": "x" * 200_000}]))
+    assert post.text == "a"

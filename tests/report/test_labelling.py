@@ -1,18 +1,19 @@
 """From `pick`'s sheet back to the report."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, plain_picture
+from helpers import ROOT, plain_image
 from scored_tables import holds, report, scored
 
 from modeling_filmsarc import load_posts
-from modeling_filmsarc.data.columns import LabelOptions
-from modeling_filmsarc.evaluation.labelling import sheet_labels
-from modeling_filmsarc.evaluation.scored import Scored
+from modeling_filmsarc.errors import ColumnError, LabelError, OutputError
+from modeling_filmsarc.report.labels import read_labels
+from modeling_filmsarc.report.scored_table import ScoredTable, ScoredTableOptions
 
 LABELS = ("--labels", "to_label.xlsx")
 
@@ -36,16 +37,16 @@ def picked(cli, frame, *flags):
 
 def labels_land_on_their_posts(frame, count):
     frame.to_csv("scored.csv", index=False)
-    labels = sheet_labels(["to_label.xlsx"], Scored("scored.csv", LabelOptions())).values
+    labels = read_labels(ScoredTable("scored.csv", ScoredTableOptions()), ["to_label.xlsx"]).values
     return (~np.isnan(labels)).sum() == (labels == frame.truth).sum() == count
 
 
 def test_only_the_random_part_feeds_the_estimate_and_none_of_it_is_trained_on(cli):
     frame = scored()
     assert cli("pick", "scored.csv", "--count", 120).status == 0
-    assert cli("pick", "scored.csv").refused("may hold labels")
-    assert cli("report", "scored.csv", *LABELS).refused("has a label yet")
+    assert cli("report", "scored.csv", *LABELS).refused(LabelError)
     sheet = filled(frame)
+    assert cli("pick", "scored.csv").refused(OutputError, "--overwrite")
     is_random = sheet["sample"] == "random"
     assert sheet.text.tolist() == frame.text[sheet.row - 1].tolist() and sheet.row.is_unique and is_random.sum() == 60
     found = report(cli, *LABELS)
@@ -55,9 +56,9 @@ def test_only_the_random_part_feeds_the_estimate_and_none_of_it_is_trained_on(cl
     frame.sort_values("probability").to_csv("scored.csv")
     assert report(cli, *LABELS)["share"] == pytest.approx(found["share"])
     frame[:500].to_csv("scored.csv")
-    assert "are not in scored.csv" in report(cli, *LABELS)["cautions"][0]
+    assert "are not in the table" in report(cli, *LABELS)["cautions"][0]
     frame.assign(text="another").to_csv("scored.csv")
-    assert cli("report", "scored.csv", *LABELS).refused("does not fit")
+    assert cli("report", "scored.csv", *LABELS).refused(LabelError)
 
 
 @pytest.mark.parametrize("share", [0.03, 0.9])
@@ -83,7 +84,7 @@ def test_the_part_to_train_on_has_both_labels_whatever_the_threshold(cli, share)
 def test_labels_follow_posts_that_share_a_text_when_the_table_is_sorted_and_moved(cli, columns, monkeypatch):
     for n in range(80):
         (path := Path(f"{n % 2}/{n // 2}.png")).parent.mkdir(exist_ok=True)
-        path.write_bytes(plain_picture())
+        path.write_bytes(plain_image())
     picked(cli, frame := scored(80, 0.5, **columns), "--count", 40, "--random", 40)
     Path("elsewhere").mkdir()
     shutil.move("to_label.xlsx", "elsewhere")
@@ -110,8 +111,8 @@ def test_pick_by_gives_each_group_an_estimate_and_the_whole_is_weighted(cli):
     assert holds(found, frame.truth.mean()) and (sheet.label == "yes").mean() > 0.27 and not found["cautions"]
     assert all(holds(one, share) for one, share in zip(found["groups"], (0.02, 1, 1), strict=True))
     result = cli("pick", "scored.csv", "--by", "kind", "--count", 80, "--output", "few.csv")
-    assert "The 1 smallest groups may get too few" in result.err and "71 random posts and 9 to train" in result.out
-    assert cli("pick", "scored.csv", "--by", "topic", "--output", "none.csv").refused("no column 'topic'")
+    assert "The 1 smallest groups may get too few" in result.err and "71 random posts and 9 for" in result.out
+    assert cli("pick", "scored.csv", "--by", "topic", "--output", "none.csv").refused(ColumnError, "topic")
 
 
 def test_a_second_sheet_adds_its_labels(cli):
@@ -125,8 +126,8 @@ def test_posts_that_pick_passed_over_for_their_labels_still_count(cli):
     frame = scored(1000, 0.3)
     frame["label"] = frame.truth.where(frame.probability > 0.6)
     frame.to_csv("scored.csv")
-    assert frame.label[picked(cli, frame).row - 1].isna().all()
-    assert holds(report(cli, *LABELS), 0.3)
+    assert frame.label[picked(cli, frame, "--label_column", "label").row - 1].isna().all()
+    assert holds(report(cli, *LABELS, "--label_column", "label"), 0.3)
 
 
 def test_a_sheet_that_cannot_be_taken_at_its_word(cli):
@@ -138,9 +139,46 @@ def test_a_sheet_that_cannot_be_taken_at_its_word(cli):
 
     assert with_sheet(pd.concat([sheet, sheet[:50]])).out == with_sheet(sheet).out
     other = sheet[:1].assign(label="yes" if sheet.label[0] == "No" else "no")
-    assert with_sheet(pd.concat([sheet, other])).refused("disagree", "row 2 and", "row 102")
-    assert with_sheet(sheet.replace("No", None)).refused("Every label", "write no")
+    assert with_sheet(pd.concat([sheet, other])).refused(LabelError, "row 2 and", "row 102")
+    assert with_sheet(sheet.replace("No", None)).refused(LabelError)
     few_typed = sheet.assign(label=sheet.label.where((sheet.label == "yes") | (sheet.index < 20)))
     assert "blank labels between" in with_sheet(few_typed).err
     assert not with_sheet(sheet.assign(label=sheet.label[:60])).err
-    assert with_sheet(sheet.assign(weight="heavy")).refused("the weight 'heavy'")
+    assert with_sheet(sheet.assign(weight="heavy")).refused(LabelError, "heavy")
+
+
+def test_a_table_and_a_sheet_of_release_0_3_open_whole(cli):
+    shutil.copytree(ROOT / "tests/fixtures/labelled_0_3", ".", dirs_exist_ok=True)
+    sheet = filled(frame := pd.read_csv("scored.csv"))
+    found = report(cli, *LABELS)
+    assert (found["posts"], found["labelled"]) == (81, (sheet["sample"] == "random").sum())
+    assert labels_land_on_their_posts(frame[::-1], found["labelled"])
+
+
+def test_a_post_has_one_row_number_in_the_report_and_in_the_sheet(cli):
+    sheet = picked(cli, frame := scored(60), "--count", 60).set_index("text")
+    cli("report", "scored.csv")
+    text = frame.text[frame.probability.idxmax()]
+    assert re.search(rf">{text}</p>.*?row (\d+)", Path("report.html").read_text(), re.DOTALL)[1] == str(sheet.row[text])
+
+
+def test_the_positive_share_is_given_before_and_after_sarcasm(cli):
+    frame = scored(2000, 0.2, brand=["a", "b"] * 1000)
+    is_positive = np.where(frame.brand == "a", frame.truth == 1, False) | (np.arange(2000) % 10 < 3)
+    frame["Mood"] = np.where(is_positive, "Positive", "negative")
+    frame.to_csv("scored.csv")
+    flags = ("--sentiment_column", "mood", "--by", "brand")
+    assert (report(cli, *flags)["positive_before"], report(cli, *flags)["positive_after"]) == (is_positive.mean(), None)
+
+    picked(cli, frame, "--random", 400, "--by", "brand")
+    found, sincere = report(cli, *flags, *LABELS), pd.Series(is_positive & (frame.truth == 0))
+    for figures, truth in zip(
+        [found, *found["groups"]], [sincere.mean(), *sincere.groupby(frame.brand).mean()], strict=True
+    ):
+        low, high = figures["positive_after_interval"]
+        assert low <= truth <= high < figures["positive_before"]
+    assert found["rows_to_reread"] and is_positive[np.array(found["rows_to_reread"]) - 1].all()
+
+    frame.assign(Mood=np.where(is_positive, 5, 2)).to_csv("scored.csv")
+    assert cli("report", "scored.csv", *flags).refused(LabelError, "--positive_label")
+    assert report(cli, *flags, "--positive_label", "4,5")["positive_before"] == is_positive.mean()

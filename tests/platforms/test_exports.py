@@ -1,28 +1,31 @@
-"""Each platform's forms of post give the text that a reader saw, and its pictures."""
+"""Each platform's forms of post give the text that a reader saw, and its images."""
 
 import json
+import zipfile
 
 import pytest
-from helpers import posts, write_rows
+from helpers import codes, posts, write_rows
 
-from modeling_filmsarc.data.columns import LabelOptions, PostReader
-from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.training.flags import given_flags
+from modeling_filmsarc.errors import Code, InputError, LabelError
+from modeling_filmsarc.platforms.reader import PostOpener
+from modeling_filmsarc.tables.columns import LabelOptions, PostReader
+from modeling_filmsarc.training.settings import parse_flags
 
 A, B = "http://127.0.0.1:9/a.png", "http://127.0.0.1:9/b.png"  # never fetched
 PHOTO, VIDEO = {"media_key": "3_1", "type": "photo", "url": A}, {"media_key": "7_2", "preview_image_url": B}
 
 
 def read(path, **options):
-    (source,) = (options := LabelOptions(**options)).opener(False).open(path)
+    options = LabelOptions(**options)
+    (source,) = PostOpener.from_options(options, reads_writing=False).open(path)
     reader = PostReader(source, options, ["text"], ["id", "image", "label"])
     return [reader.read(*row) for row in source.rows()]
 
 
 def seen(path, **options):
     found = read(path, **options)
-    assert not any(post.problem for post in found)
-    return [(post.text, *post.pictures) for post in found]
+    assert not any(post.error for post in found)
+    return [(post.text, *post.images) for post in found]
 
 
 @pytest.fixture(params=["lines", "list", "indented"])
@@ -48,7 +51,7 @@ def test_pages_of_the_x_api(saved):
     includes = {"media": [PHOTO, VIDEO], "tweets": [long | {"attachments": {"media_keys": ["3_1"]}}]}
     path = saved({"meta": {"result_count": 0}}, {"data": data, "includes": includes}, {"data": long}, {"errors": [{}]})
     assert seen(path) == [("Fish & chips", B, A), ("So long", A), ("Sure",), ("gone",), ("No media",), ("So long",)]
-    assert read(path)[4].notes == ["missing image: the export lacks the address of the picture 3_7"]
+    assert codes(read(path)[4]) == [Code.MISSING_IMAGE]
 
 
 def test_flattened_tweets_and_twarcs_csv(saved, tmp_path):
@@ -82,7 +85,7 @@ def test_an_x_archive(tmp_path):
     for name, records in files.items():
         (tmp_path / f"data/{name}.js").write_text(f"window.YTD.some_name.part0 = {json.dumps(records, indent=1)}")
     assert seen(tmp_path) == seen(tmp_path / "data/tweets.js") == [("Hi", A, B), (whole,)]
-    (source,) = LabelOptions().opener(False).open(tmp_path)
+    (source,) = PostOpener().open(tmp_path)
     assert {"id": "7", "date": "2020-09-18T18:36:15+00:00"}.items() <= next(source.rows())[1].items()
 
 
@@ -91,7 +94,7 @@ def test_bluesky(saved):
     embeds = [images, {"record": {"record": {}}, "media": images}, {"items": [{"fullsize": A}, {"fullsize": B}]}]
     embeds += [{"playlist": A, "thumbnail": B}, {"external": {"thumb": A}}, {"record": {"embeds": [images]}}, None]
     views = [{"uri": "at://1", "record": {"text": "a &amp; b"}, "embed": embed} for embed in embeds]
-    expected = [("a &amp; b", *pictures) for pictures in ([A], [A], [A, B], [B], [], [], [])]
+    expected = [("a &amp; b", *images) for images in ([A], [A], [A, B], [B], [], [], [])]
     items = [{"post": view} for view in views]
     for records in ([{"feed": items}], [{"feed": []}, {"posts": views}], items, views):
         assert seen(saved(*records)) == expected
@@ -121,7 +124,7 @@ def test_reddit(saved):
     ]
     title, submissions = "Q & *A*", [base | form for form in forms]
     expected = [
-        (f"{title}\nso good really /s",),
+        (title,),
         (title, A),
         (title, B, A),
         (title, f"{B}?a=1&b=2"),
@@ -133,7 +136,7 @@ def test_reddit(saved):
     assert [bool(post.notes) for post in read(saved(listing))] == [False, True, False, False, False, False]
 
 
-def test_the_pictures_in_reddits_comments(saved):
+def test_the_images_in_reddits_comments(saved):
     media = {"m": {"id": "m", "s": {"u": A}}, "emote|1": {"id": "emote|1", "s": {"gif": B}}}
     bodies = ["Me ![img](m)", "https://preview.redd.it/m.png?width=1&amp;s=2\n\nMe", ""]
     comments = [{"body": body, "link_id": "t3_a", "media_metadata": media} for body in bodies]
@@ -146,11 +149,11 @@ def test_jetstreams_hashes_become_addresses(saved):
         return {"did": "did:plc:a", "time_us": 1, "kind": "commit", "commit": commit}
 
     images = {"images": [{"image": {"ref": {"$link": "h1"}}}]}
-    picture = "https://cdn.bsky.app/img/feed_fullsize/plain/did:plc:a/h1@jpeg"
+    image = "https://cdn.bsky.app/img/feed_fullsize/plain/did:plc:a/h1@jpeg"
     embeds = [images, {"media": images}, {"video": {"ref": {"$link": "h2"}}}, {"external": {"thumb": {}}}]
     assert seen(saved(*map(event, embeds))) == [
-        ("a", picture),
-        ("a", picture),
+        ("a", image),
+        ("a", image),
         ("a", "https://video.bsky.app/watch/did%3Aplc%3Aa/h2/thumbnail.jpg"),
         ("a",),
     ]
@@ -158,9 +161,10 @@ def test_jetstreams_hashes_become_addresses(saved):
 
 def test_a_text_that_x_has_cut_gets_a_note(saved):
     texts = ["RT @ann: It is so…", "so " * 90 + "so… https://t.co/a", "Well… https://t.co/a", "RT @ann: Whole"]
+    texts += ["so " * 92 + "good"]  # cut without an ellipsis
     for fields in ({"id": "1", "edit_history_post_ids": ["1"]}, {"id_str": "1"}):
         found = read(saved(*(fields | {"text": text} for text in texts)))
-        assert ["only the beginning" in "".join(post.notes) for post in found] == [True, True, False, False]
+        assert [Code.TRUNCATED_BY_EXPORT in codes(post) for post in found] == [True, True, False, False, True]
     assert not read(saved({"id": "1", "text": texts[1], "note_post": {"text": texts[1]}}))[0].notes
 
 
@@ -188,7 +192,7 @@ def test_a_notice_is_no_post_in_an_export_or_a_table(tmp_path, text, cause):
     for record in records:
         (path := tmp_path / "t.json").write_text(json.dumps(record))
         (post,) = read(path)
-        assert post.problem.startswith(f"{cause} post:") if cause else not post.problem
+        assert getattr(post.why_no_verdict(), "code", None) == cause
 
 
 def test_label_studio(saved, tmp_path):
@@ -205,9 +209,9 @@ def test_label_studio(saved, tmp_path):
 
     path = saved(task("Not sarcastic"), task("Sarcastic", "skip", "Sarcastic"), task(), task("yes", "no"))
     found = read(path)
-    assert [post.label for post in found] == [0, 1, None, None] and "disagree" in found[3].problem
+    assert [post.label for post in found] == [0, 1, None, None] and isinstance(found[3].error, LabelError)
     assert (found[0].id, found[0].image) == ("3", str(tmp_path / "my pics/a.png"))
-    assert given_flags(["--dataset", "demo", str(saved(task()))])["dataset"] == ["demo", str(path)]
+    assert parse_flags(["--dataset", "demo", str(saved(task()))])["dataset"] == ["demo", str(path)]
 
 
 def test_label_studios_optional_question_leaves_the_other_whole(saved):
@@ -222,17 +226,46 @@ def test_label_studios_optional_question_leaves_the_other_whole(saved):
 
 
 @pytest.mark.parametrize("field", ["author_id", "public_metrics"])
-def test_a_table_with_some_of_xs_fields_keeps_its_rows_and_its_own_pictures(tmp_path, field):
+def test_a_table_with_some_of_xs_fields_keeps_its_rows_and_its_own_images(tmp_path, field):
     rows = [{"id": 1, "text": "a", field: 7, "photo": "a.png", "meta": meta, "errors": meta} for meta in ("", "seen")]
     assert seen(write_rows(tmp_path / "t.csv", rows), image_column="photo") == [("a", str(tmp_path / "a.png"))] * 2
 
 
-def test_a_platforms_address_never_names_a_local_file(saved):
-    (post,) = read(saved({"content": "a", "media_attachments": [{"type": "image", "url": "a.png"}]}))
-    assert not post.pictures and "neither embedded nor a URL" in post.notes[0]
+def test_an_exports_paths_stay_inside_its_folder_and_a_plain_tables_need_not(tmp_path):
+    (folder := tmp_path / "export").mkdir()
+    for path in (folder / "inside.png", secret := tmp_path / "secret.png"):
+        path.write_bytes(posts()[0].image)
+    (folder / "link.png").symlink_to(secret)
+    names = ["inside.png", str(secret), "../secret.png", secret.as_uri(), "link.png"]
+    statuses = [{"content": "a", "media_attachments": [{"type": "image", "url": name}]} for name in names]
+    (folder / "t.json").write_text(json.dumps(statuses))
+    assert [codes(post) for post in read(folder / "t.json")] == [[]] + [[Code.MISSING_IMAGE]] * 4
+    table = write_rows(folder / "t.csv", [{"text": "a", "image": secret}])
+    assert seen(table) == [("a", str(secret))]
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.write(table, table.name)
+    assert codes(read(tmp_path / "t.zip")[0]) == [Code.MISSING_IMAGE]
 
 
-def test_a_table_with_its_own_pictures_is_no_export(saved):
+def test_a_quotation_is_the_context_and_struck_out_words_stay_so(saved):
+    markdown = ["&gt; Lovely\n&gt; weather\n\nNo", "1984. Again", "It is ~~awful~~ fine"]
+    html = ["<blockquote><p>Lovely<br>weather</p></blockquote><p>No</p>", "1984. Again", "It is <del>awful</del> fine"]
+    expected = [("No", "Lovely\nweather"), ("1984. Again", None), ("It is ~~awful~~ fine", None)]
+    reddit = [{"body": body, "link_id": "t3_a"} for body in markdown]
+    for records in (reddit, [{"content": content, "media_attachments": []} for content in html]):
+        (source,) = PostOpener().open(saved(*records))
+        assert [(row["text"], row["context"]) for _, row in source.rows()] == expected
+
+
+def test_a_flattened_x_table_gives_its_whole_texts_and_a_bluesky_like_is_no_post(saved, tmp_path):
+    rows = [{"id": 1, "text": "So…", "author_id": 2, "lang": "en", "note_tweet.text": "So long"}]
+    assert seen(write_rows(tmp_path / "t.csv", rows)) == [("So long",)]
+    records = [{"$type": "app.bsky.feed.post", "text": "a"}, {"$type": "app.bsky.feed.like", "subject": {"uri": "b"}}]
+    (source,) = PostOpener().open(saved({"notifications": [{"uri": "at://1", "record": one} for one in records]}))
+    assert (source.count, source.skipped) == (1, {"app.bsky.feed.like": 1})
+
+
+def test_a_table_with_its_own_images_is_no_export(saved):
     other = {"text": "b"}
     assert seen(saved({"id": "1", "text": "a &amp; b", "author_id": "2", "image": A}, other))[0] == ("a &amp; b", A)
     assert seen(saved({"text": "a", "data": [1], "posts": 3, "title": "b", "selftext": ""}, other))[0] == ("a",)
@@ -242,7 +275,7 @@ def test_a_table_with_its_own_pictures_is_no_export(saved):
 def test_an_export_scores_as_the_plain_table_does_and_survives_dead_links(
     cli, words_checkpoint, web, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("modeling_filmsarc.encoding.read_writing", lambda *_: "")
+    monkeypatch.setattr("modeling_filmsarc.encoding.run_ocr", lambda *_: ("", []))
     web.files = {"a": posts()[0].image, "b": posts()[1].image}
     a, b, gone = (f"{web.url}/{name}" for name in ("a", "b", "gone"))
     statuses = [
@@ -250,7 +283,9 @@ def test_an_export_scores_as_the_plain_table_does_and_survives_dead_links(
         for urls in ([a], [a, b], [], [gone], [gone, a])
     ]
     (tmp_path / "m.json").write_text(json.dumps(statuses))
-    result = cli("predict", words_checkpoint, tmp_path / "m.json")
+    refused = cli("predict", words_checkpoint, tmp_path / "m.json").rows
+    assert not web.requests and refused[0]["note_codes"] == Code.MISSING_IMAGE
+    result = cli("predict", words_checkpoint, tmp_path / "m.json", "--allow_private_urls")
     table = write_rows(
         tmp_path / "t.csv",
         [{"text": "a lovely day", "image": one} for one in (a, f"{a} {b}", "NA", gone, f"{gone}, {a}")],
@@ -260,5 +295,5 @@ def test_an_export_scores_as_the_plain_table_does_and_survives_dead_links(
     assert scores == [row["probability"] for row in allowed.rows] and result.status == allowed.status == 0
     assert scores[3:] == [scores[2], scores[0]] and len(set(scores)) == 3
     assert ["404" in row["note"] for row in result.rows] == [False] * 3 + [True] * 2
-    assert "2 of 5 posts were scored without a part" in result.err and "Scored 5 posts" in result.err
+    assert "2 of 5" in result.err and gone in result.err
     assert ["404" in row["error"] for row in cli("predict", words_checkpoint, table).rows] == [False] * 3 + [True] * 2

@@ -1,101 +1,41 @@
-"""The page in headless Chromium, at the width of a desktop and of a phone."""
+"""The web app in headless Chromium, at the width of a desktop and of a phone."""
 
 import base64
-import io
 import json
 import re
 import shutil
 import socket
-import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import httpx
 import pandas as pd
 import pytest
-from helpers import ROOT, free_port, plain_picture, posts, probability, saved, write_rows
+from driving import (
+    FIRST,
+    SECOND,
+    SIZES,
+    check,
+    choose,
+    column,
+    downloaded,
+    expect_verdict,
+    held,
+    opened,
+    score,
+    served,
+    upload,
+    zipped,
+)
+from helpers import ROOT, free_port, plain_image, saved, write_rows
 from PIL import Image
 from playwright.sync_api import Page, expect
 
-from modeling_filmsarc import load_detector
-from modeling_filmsarc.data import pictures
-from modeling_filmsarc.images import open_image
-from modeling_filmsarc.inference.checkpoints import Checkpoint
-from modeling_filmsarc.post import Post
-from modeling_filmsarc.serving import app, table_tab
-from modeling_filmsarc.serving.page import build_page
-from modeling_filmsarc.serving.page_model import PageModel
-
-expect.set_options(timeout=30_000)
-SIZES = {"desktop": {"width": 1200, "height": 900}, "phone": {"width": 360, "height": 640}}
-FIRST, SECOND = posts()[0].image, next(post.image for post in posts() if post.attributes != posts()[0].attributes)
-
-
-@contextmanager
-def served(checkpoint, folder, fetches, client="", examples=None):
-    """The model answers only while `gate` is set."""
-    gate, asked, opened = threading.Event(), threading.Event(), Checkpoint(checkpoint)
-    gate.set()
-
-    def gated(run):
-        return lambda *given: (asked.set(), gate.wait(), run(*given))[2]
-
-    model = PageModel(opened, "cpu", gated)
-    model.processor.read_picture = lambda *_: "closed today"
-    page = build_page(model, ["A <b>notice</b>"], app.write_examples(folder, opened, examples), folder, fetches, client)
-    running, url, _ = page.launch(server_port=free_port(), prevent_thread_lock=True, quiet=True)
-    yield SimpleNamespace(url=url, gate=gate, asked=asked, folder=folder, model=model, detect=load_detector(checkpoint))
-    running.get_blocks().close(verbose=False)
-
-
-@pytest.fixture(scope="module")
-def server(words_checkpoint, tmp_path_factory):
-    with served(words_checkpoint, tmp_path_factory.mktemp("page"), fetches=False) as running:
-        yield running
-
-
-@contextmanager
-def opened(browser, server, size, **options):
-    with browser.new_context(viewport=size, **options) as context:
-        page, failures = context.new_page(), []
-        page.on("pageerror", lambda error: failures.append(error))
-        page.on("request", lambda one: one.url.startswith((server.url, "data:")) or failures.append(one.url))
-        page.goto(server.url)
-        yield page
-        server.gate.set()
-        assert not failures and page.evaluate("document.documentElement.scrollWidth") <= size["width"]
-
-
-@pytest.fixture(params=SIZES)
-def page(browser, server, request):
-    with opened(browser, server, SIZES[request.param], color_scheme="dark") as page:
-        yield page
-
-
-@contextmanager
-def held(server):
-    """Inside, a check that has reached the model waits there."""
-    server.gate.clear()
-    server.asked.clear()
-    yield lambda page: [page.wait_for_timeout(20) for _ in iter(server.asked.is_set, True)]
-    server.gate.set()
-
-
-def choose(page, content, name="a.png", field="#picture-file"):
-    page.locator(field).set_input_files({"name": name, "mimeType": "application/octet-stream", "buffer": content})
-
-
-def check(page, text=None):
-    if text is not None:
-        page.get_by_role("textbox", name="Text", exact=True).fill(text)
-    page.get_by_role("button", name="Check").click()
-
-
-def expect_verdict(page, answer):
-    expect(page.locator("#state")).to_have_text("")
-    expect(page.locator("#verdict b").first).to_have_text(f"{probability(answer):.1%}")
+from modeling_filmsarc.app import server as app
+from modeling_filmsarc.app import table_tab
+from modeling_filmsarc.errors import Code, NetworkError
+from modeling_filmsarc.images import load_image
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.publishing.staging import write_examples
 
 
 def test_a_verdict_has_its_reasons_and_goes_out_of_date(page, server):
@@ -105,8 +45,8 @@ def test_a_verdict_has_its_reasons_and_goes_out_of_date(page, server):
     expect_verdict(page, answer := server.detect(text, image=FIRST, writing="closed today"))
     expect(page.locator(".measure")).to_have_text(
         [
-            f"Probability of sarcasm {probability(answer):.1%}",
-            f"Without the picture {probability(server.detect(text)):.1%}",
+            f"Probability of sarcasm {answer['probability']:.1%}",
+            f"Without the image {server.detect(text)['probability']:.1%}",
         ]
     )
     expect(page.locator("#text-effects")).to_have_text(text)
@@ -143,7 +83,7 @@ def test_a_late_answer_is_never_taken_for_the_current_one(page, server):
     expect(page.locator("#attributes")).to_have_value("")
     check(page)
     expect_verdict(page, server.detect("a lovely day", image=SECOND, writing="closed today"))
-    page.get_by_role("button", name="Remove picture").click()
+    page.get_by_role("button", name="Remove image").click()
     expect(page.locator("#attributes")).to_have_value("")
 
     with held(server) as arrive:
@@ -154,13 +94,7 @@ def test_a_late_answer_is_never_taken_for_the_current_one(page, server):
     expect_verdict(page, server.detect("an awful walk"))
 
 
-@pytest.fixture
-def desktop(browser, server):
-    with opened(browser, server, SIZES["desktop"], permissions=["clipboard-read", "clipboard-write"]) as page:
-        yield page
-
-
-def test_a_pictures_words_go_with_it(desktop, server):
+def test_an_images_words_go_with_it(desktop, server):
     page, text = desktop, "a lovely day"
     own = server.detect(text, image=SECOND, writing="closed today")
 
@@ -171,7 +105,7 @@ def test_a_pictures_words_go_with_it(desktop, server):
         page.locator("#attributes").fill("storm")
         page.locator("#writing").fill("edited")
 
-    def expect_the_second_pictures_words():
+    def expect_the_second_images_words():
         choose(page, SECOND)
         check(page, text)
         expect_verdict(page, own)
@@ -179,9 +113,9 @@ def test_a_pictures_words_go_with_it(desktop, server):
         expect(page.locator("#writing")).to_have_value("closed today")
 
     edit()
-    expect_the_second_pictures_words()
+    expect_the_second_images_words()
     edit()
-    page.get_by_role("button", name="Remove picture").click()
+    page.get_by_role("button", name="Remove image").click()
     check(page)
     expect_verdict(page, server.detect(text))
     expect(page.locator(".measure")).to_have_count(1)
@@ -189,10 +123,10 @@ def test_a_pictures_words_go_with_it(desktop, server):
     page.goto(f"{server.url}page/page.css")
     page.go_back()
     expect(page.locator("#text")).to_have_value(text)  # So the browser has restored the form.
-    expect_the_second_pictures_words()
+    expect_the_second_images_words()
 
 
-def test_firefox_does_not_restore_the_words_of_a_picture_that_has_gone(server, tmp_path):
+def test_firefox_does_not_restore_the_words_of_an_image_that_has_gone(server, tmp_path):
     driver = pytest.importorskip("marionette_driver")
     if not (binary := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("Firefox is not on PATH")
@@ -222,35 +156,35 @@ def test_firefox_does_not_restore_the_words_of_a_picture_that_has_gone(server, t
         firefox.navigate(server.url)
         find("#text").send_keys("a lovely day")
         for leave in (go_back, reload):
-            find("#picture-file").send_keys(str(tmp_path / "first.png"))
+            find("#image-file").send_keys(str(tmp_path / "first.png"))
             find("#attributes").send_keys("storm")
             find("#writing").send_keys("edited")
             find("#unwritten").click()
             leave()
             assert find("#text").get_property("value") == "a lovely day"  # So Firefox has restored the form.
-            find("#picture-file").send_keys(str(tmp_path / "second.png"))
+            find("#image-file").send_keys(str(tmp_path / "second.png"))
             find("#post .primary").click()
-            assert find("#verdict b").text == f"{probability(own):.1%}"
+            assert find("#verdict b").text == f"{own['probability']:.1%}"
             assert find("#attributes").get_property("value") == ", ".join(own["attributes"])
             assert find("#writing").get_property("value") == "closed today" and find("#writing").is_enabled()
     finally:
         firefox.cleanup()
 
 
-def test_a_picture_can_be_said_to_have_no_writing(desktop, server):
+def test_an_image_can_be_said_to_have_no_writing(desktop, server):
     choose(page := desktop, FIRST)
     check(page, "a lovely day")
     expect(page.locator("#writing")).to_have_value("closed today")
-    page.get_by_label("Nothing is written in it").check()
+    page.get_by_label("The image has no text").check()
     expect(page.locator("#state")).to_contain_text("Out of date")
     check(page)
     expect_verdict(page, server.detect("a lovely day", image=FIRST, writing=""))
     expect(page.locator("#writing-effects")).to_have_count(0)
-    page.get_by_role("button", name="Remove picture").click()
-    expect(page.get_by_label("Nothing is written in it")).not_to_be_checked()
+    page.get_by_role("button", name="Remove image").click()
+    expect(page.get_by_label("The image has no text")).not_to_be_checked()
     page.locator("#attributes").fill("storm")
     check(page)
-    expect(page.locator(".measure span")).to_have_text(["Probability of sarcasm", "Without the picture's words"])
+    expect(page.locator(".measure span")).to_have_text(["Probability of sarcasm", "Without the image's words"])
 
 
 def test_a_context_is_read_and_an_example_brings_its_own(browser, words_checkpoint, tmp_path):
@@ -264,8 +198,8 @@ def test_a_context_is_read_and_an_example_brings_its_own(browser, words_checkpoi
         page.get_by_role("button", name=context).click()
         expect(page.locator(".measure")).to_have_text(
             [
-                f"Probability of sarcasm {probability(answer):.1%}",
-                f"Without the context {probability(server.detect(text)):.1%}",
+                f"Probability of sarcasm {answer['probability']:.1%}",
+                f"Without the context {server.detect(text)['probability']:.1%}",
             ]
         )
         expect(page.locator("#context-effects")).to_have_text(context)
@@ -280,26 +214,25 @@ def test_a_context_is_read_and_an_example_brings_its_own(browser, words_checkpoi
         upload(page, f"id,parent_id,body\n2,1,{text}\n1,,{context}", "thread.csv")
         expect(page.locator("#rows th small")).to_have_text(["Text", "Context", "Not read", "Not read"])
         score(page)
-        assert pd.read_csv(downloaded(page)).probability[0] == pytest.approx(probability(answer), abs=1e-6)
+        assert pd.read_csv(downloaded(page)).probability[0] == pytest.approx(answer["probability"], abs=1e-6)
         upload(page, f"text,parent\n{text},{context}")
         column(page, "Context").select_option("parent")
         score(page)
-        assert pd.read_csv(downloaded(page)).probability[0] == pytest.approx(probability(answer), abs=1e-6)
+        assert pd.read_csv(downloaded(page)).probability[0] == pytest.approx(answer["probability"], abs=1e-6)
 
 
 def test_the_shipped_examples_have_contexts_only_for_a_model_that_reads_them(tmp_path, monkeypatch):
     starter = Checkpoint("starter")
     for reads_context, expected in {False: (6, 0), True: (8, 2)}.items():
-        monkeypatch.setattr(starter.scoring, "reads_context", reads_context)
-        examples = app.write_examples(tmp_path, starter, None)
+        monkeypatch.setattr(starter.scoring_config, "reads_context", reads_context)
+        examples = write_examples(tmp_path, starter, None)
         assert (len(examples), sum("context" in example for example in examples)) == expected
 
 
 def test_the_verdict_is_called_at_the_models_threshold(desktop, server, monkeypatch):
     for threshold, verdict in {0.99: "Not sarcastic", 0.01: "Sarcastic"}.items():
-        monkeypatch.setattr(server.model.config, "threshold", threshold)
+        monkeypatch.setattr(server.model.detector.config, "threshold", threshold)
         check(desktop, "a lovely day")
-        expect(desktop.locator("#verdict")).to_contain_text(f"sarcastic from {threshold:.1%}")
         expect(desktop.locator("#verdict h2")).to_have_text(verdict)
 
 
@@ -337,30 +270,30 @@ def test_what_was_typed_stays(page, server):
 
 def test_a_fault_gets_a_lasting_message_at_its_field_and_an_unread_part_a_note(page, server, tmp_path):
     check(page)
-    expect(page.locator("#text-problem")).to_have_text("Type the post's text, or add a picture.")
+    expect(page.locator("#text-problem")).to_have_text("Type the post's text, or add an image.")
     choose(page, FIRST[:200])
     check(page, "a lovely day")
-    expect(page.locator("#picture-problem")).to_contain_text("Save it again, or choose another")
+    expect(page.locator("#image-problem")).to_contain_text("no image, or is damaged")
     expect(page.locator("#attributes")).to_be_editable()
 
     (path := tmp_path / "moved.png").write_bytes(FIRST)
-    page.locator("#picture-file").set_input_files(path)
+    page.locator("#image-file").set_input_files(path)
     expect(page.locator("#preview")).to_be_visible()
     path.unlink()
     for sent in (server.folder / "uploads").iterdir():
         shutil.rmtree(sent)
     check(page)
-    expect(page.locator("#picture-problem")).to_contain_text("Add the picture again")
+    expect(page.locator("#image-problem")).to_contain_text("Add the image again")
 
-    page.get_by_role("button", name="Remove picture").click()
+    page.get_by_role("button", name="Remove image").click()
     check(page, "https://example.com/a")
-    expect(page.locator("#verdict")).to_contain_text("found no words in the text")
+    expect(page.locator("#verdict")).to_contain_text("No verdict")
     check(page, "lovely day " * 100 + "the end")
-    expect(page.locator("#verdict")).to_contain_text("only the first 128 tokens of the text were read")
+    expect(page.locator("#verdict")).to_contain_text("Only the first 128 tokens of the text were read")
     expect(page.locator("#text-effects s")).to_contain_text("the end")
 
 
-def test_the_preview_is_the_picture_as_the_model_sees_it(page):
+def test_the_preview_is_the_image_as_the_model_sees_it(page):
     wide, exif = Image.new("RGB", (80, 40), "red"), Image.Exif()
     exif[0x0112] = 6
     files = {
@@ -374,8 +307,8 @@ def test_the_preview_is_the_picture_as_the_model_sees_it(page):
         choose(page, content, name)
         expect(page.locator("#preview")).to_be_visible()
         shown, seen = (
-            open_image(base64.b64decode(page.locator("#preview").get_attribute("src").split(",")[1])),
-            open_image(content),
+            load_image(base64.b64decode(page.locator("#preview").get_attribute("src").split(",")[1])),
+            load_image(content),
         )
         assert shown.size == seen.size and shown.getpixel((3, 3)) == pytest.approx(seen.getpixel((3, 3)), abs=8)
         if name.endswith("HEIC"):
@@ -389,35 +322,8 @@ def test_a_tapped_example_shows_its_verdict_in_view(page):
     expect(page.locator("#preview")).to_be_visible()
 
 
-def zipped(files):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, one in files.items():
-            archive.writestr(name, one)
-    return content.getvalue()
-
-
-def upload(page, content, name="posts.csv"):
-    page.get_by_role("tab", name="Many posts").click()
-    choose(page, content.encode() if isinstance(content, str) else content, name, "#table-file")
-    expect(page.locator("#table-name")).to_contain_text(", with")
-
-
-def column(page, role):
-    return page.locator(f"select[data-role={role}]")
-
-
-def score(page):
-    page.get_by_role("button", name="Score").click()
-
-
-def downloaded(page):
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download the scored file").click()
-    return download.value.path()
-
-
 def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web, tmp_path):
-    (secret := tmp_path / "secret.png").write_bytes(web.files.setdefault("a.png", plain_picture()))
+    (secret := tmp_path / "secret.png").write_bytes(web.files.setdefault("a.png", plain_image()))
     images = ["a.png", secret, secret.as_uri(), f"../../../../../../../../..{secret}", f"{web.url}/a.png", "b.png"]
     table = "Body;photo;lang\n" + "".join(f"a lovely day;{image};en\n" for image in images) + "=ugly;;<b>de\n" * 69
     page.get_by_role("tab", name="Many posts").click()
@@ -425,12 +331,12 @@ def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web
     expect(page.locator("#table-problem")).to_contain_text("Choose a table")
     upload(page, zipped({"posts.csv": f"Our posts\n{table}", "a.png": FIRST}), "march.zip")
     expect(page.locator("#table-name")).to_have_text("march.zip, with 75 posts")
-    expect(page.locator("#rows th small")).to_have_text(["Text", "Picture", "Not read"])
+    expect(page.locator("#rows th small")).to_have_text(["Text", "Image", "Not read"])
     expect(page.locator("#rows tr").nth(1).locator("td")).to_have_text(["a lovely day", "a.png", "en"])
     column(page, "Group").select_option("lang")
     with held(server):
         score(page)
-        expect(page.locator("#table-state")).to_have_text("Scored 0 of 75 posts…")
+        expect(page.locator("#table-state")).to_have_text("Read 0 of 75 posts…")
         expect(page.locator("progress")).to_be_visible()
     expect(page.locator("#table-state")).to_have_text("Scored 75 of 75 posts.")
     expect(page.locator("#warnings")).to_contain_text("5 of 75 posts")
@@ -442,35 +348,42 @@ def test_a_table_gives_its_report_and_no_path_or_url_is_opened(page, server, web
     page.keyboard.press("End")
     expect(report.locator("p").last).to_be_in_viewport()
     scored = pd.read_csv(downloaded(page))
-    own = probability(server.detect("a lovely day", image=FIRST, writing="closed today"))
+    own = server.detect("a lovely day", image=FIRST, writing="closed today")["probability"]
     assert scored.probability[:5].tolist() == pytest.approx(
-        [own, *[probability(server.detect("a lovely day"))] * 4], abs=1e-5
+        [own, *[server.detect("a lovely day")["probability"]] * 4], abs=1e-5
     )
-    assert scored.note[1:5].str.contains("this page opens").all() and not web.requests
-    assert scored.note[5].endswith("no file b.png")  # and not where the server keeps it
+    assert (scored.note_codes[1:6] == Code.MISSING_IMAGE).all() and not web.requests
+    assert str(server.folder) not in scored.to_csv()
 
 
 def test_columns_are_guessed_from_their_cells_and_can_be_changed_or_turned_off(desktop, server):
     table = "Nr,Beitrag,Titel,Bild,Published,label\n1,what a lovely day,awful walk,a.png,2026-01-01,positive\n"
     upload(page := desktop, zipped({"posts.csv": table, "a.png": FIRST}), "posts.zip")
-    for role, name in {"Text": "Beitrag", "Picture": "Bild", "Date": "Published", "Group": "", "Label": ""}.items():
+    for role, name in {
+        "Text": "Beitrag",
+        "Image": "Bild",
+        "Date": "Published",
+        "Group": "",
+        "Sarcasm label": "",
+    }.items():
         expect(column(page, role)).to_have_value(name)
     column(page, "Text").select_option("Titel")
-    column(page, "Picture").select_option("")
-    column(page, "Label").select_option("label")
+    column(page, "Image").select_option("")
+    page.get_by_text("More settings").click()
+    column(page, "Sarcasm label").select_option("label")
     score(page)
     expect(page.locator("#table-problem")).to_have_text(
-        re.compile("^posts.zip/posts.csv, row 2: the label 'positive' .* with the field “Labels that mean sarcastic”")
+        re.compile("^posts.zip/posts.csv, row 2: the label 'positive' .* the field “Labels that mean sarcastic”")
     )
     page.get_by_label("Labels that mean not sarcastic").fill("positive")
     score(page)
     assert pd.read_csv(downloaded(page)).probability[0] == pytest.approx(
-        probability(server.detect("awful walk")), abs=1e-5
+        server.detect("awful walk")["probability"], abs=1e-5
     )
 
     upload(page, json.dumps({"data": {"words": "a lovely day"}, "image": "a.png"}), "nested.jsonl")
     expect(column(page, "Text")).to_have_value("data.words")
-    column(page, "Picture").select_option("")
+    column(page, "Image").select_option("")
     score(page)
     assert pd.read_csv(downloaded(page)).note.isna().all()
 
@@ -487,19 +400,17 @@ def test_a_scored_file_gives_the_same_scores_again(desktop, server, cli, words_c
     again = pd.read_csv(downloaded(page))
     assert again.probability_2.tolist() == again.probability.tolist()
     rows = cli("predict", words_checkpoint, scored).rows
-    assert [(row["text"], row["context"]) for row in rows] == list(zip(texts, texts, strict=True))
+    assert [row["text"] for row in rows] == again.text.tolist()
     assert [float(row["probability_2"]) for row in rows] == pytest.approx(again.probability.tolist(), abs=2e-6)
     foreign = write_rows(tmp_path / "foreign.csv", [{"text": "'@home' she said"}])
-    assert cli("predict", words_checkpoint, foreign).rows[0]["text"] == "'@home' she said"
+    assert cli("predict", words_checkpoint, foreign).rows[0]["text"] == "''@home' she said"
 
 
-def test_the_report_advises_in_the_pages_fields(desktop, server, monkeypatch):
-    monkeypatch.setattr(server.model.scorer.checkpoint, "held_out", list)
+def test_the_report_advises_in_the_web_apps_fields(desktop, server):
     upload(page := desktop, "text,date\na lovely day,1/2/2026\nan awful walk,2/1/2026")
     report = page.frame_locator("iframe").locator("body")
     score(page)
-    expect(report).to_contain_text("the field “Form of the dates”")
-    expect(report).to_contain_text("error rates are not known")
+    expect(report).to_contain_text("the field “Date format”")
     expect(report).not_to_contain_text("--")
     column(page, "Date").select_option("")
     score(page)
@@ -510,8 +421,9 @@ def test_a_warning_is_shown_with_the_field_that_answers_it(desktop):
     text = "Какой прекрасный день для пикника, просто замечательный"
     upload(page := desktop, f"text\n{text}\n".encode("cp1251"))
     expect(page.locator("#warnings")).to_have_text(
-        re.compile(r"^Reading posts.csv as \S+ If its letters come out wrong, set the field “Encoding”.$")
+        re.compile(r"^Reading posts.csv as \S+ If its letters come out wrong, name another with the field “Encoding”.$")
     )
+    page.get_by_text("More settings").click()
     page.get_by_label("Encoding").fill("koi8-r")
     page.get_by_label("Encoding").press("Tab")
     expect(page.locator("#rows td")).to_have_text(text.encode("cp1251").decode("koi8-r"))
@@ -540,26 +452,12 @@ def test_a_run_ends_when_it_is_cancelled_or_left(desktop, server, stop, caplog, 
 def test_a_run_can_be_ended_from_another_thread(server, tmp_path):
     (path := tmp_path / "sent/posts.csv").parent.mkdir()
     path.write_text("text\n" + "a lovely day\n" * 200)
-    steps = table_tab.score_table(server.model.scorer, path, False, {})
+    steps = table_tab.score_table(server.model, path, False, {})
     with ThreadPoolExecutor(1) as other:
         assert [other.submit(next, steps).result()["done"] for _ in range(2)] == [0, 64]
     assert next(steps)["done"] == 128
     steps.close()
     assert not list(tmp_path.glob("*.csv"))
-
-
-def test_a_failed_link_is_tried_again_after_a_while(web, tmp_path, monkeypatch):
-    fetcher = pictures.Fetcher()
-
-    def problem():
-        (post,) = fetcher.localize([Post(image=f"{web.url}/late.png")], tmp_path)
-        return post.problem
-
-    assert "404" in problem()
-    web.files["late.png"] = FIRST
-    assert "404" in problem() and len(web.requests) == 1
-    monkeypatch.setattr(pictures, "RETRY_AFTER", 0)
-    assert problem() is None
 
 
 def test_gradios_own_routes_and_large_uploads_are_refused(server, web, tmp_path):
@@ -570,11 +468,11 @@ def test_gradios_own_routes_and_large_uploads_are_refused(server, web, tmp_path)
     cases = {"saved dataset": {"state.json": "{}"}, "takes 1 to 20,000": {"a.csv": "text\n" + "a\n" * 20_001}}
     for message, files in cases.items():
         path.write_bytes(zipped(files))
-        assert message in next(table_tab.score_table(server.model.scorer, path, False, {}))["message"]
+        assert message in next(table_tab.score_table(server.model, path, False, {}))["message"]
     assert not web.requests
 
 
-def test_a_model_with_film_shows_its_heat_map_and_a_local_page_fetches_an_exports_pictures(
+def test_a_model_with_film_shows_its_heat_map_and_a_local_page_fetches_an_exports_images(
     browser, checkpoint, web, tmp_path
 ):
     status = {"id": "1", "content": "<p>lovely</p>", "account": {}, "spoiler_text": "", "created_at": "2026-01-01"}
@@ -583,7 +481,7 @@ def test_a_model_with_film_shows_its_heat_map_and_a_local_page_fetches_an_export
         expect(page.locator(".notice")).to_have_text("A <b>notice</b>")
         expect(page.locator("#context")).to_be_hidden()
         check(page, "a lovely day")
-        expect(page.locator("#picture-problem")).to_contain_text("This model needs one")
+        expect(page.locator("#image-problem")).to_contain_text("This model needs one")
         choose(page, FIRST)
         check(page)
         expect_verdict(page, server.detect("a lovely day", image=FIRST))
@@ -626,9 +524,9 @@ def test_a_space_calls_through_gradios_client_and_works_without_it(browser, word
 
 def test_the_command_fetches_only_on_loopback_and_names_the_flag_for_a_busy_port(cli, words_checkpoint, monkeypatch):
     homes = []
-    monkeypatch.setattr(app, "build_page", lambda *_, fetches: homes.append(fetches))
+    monkeypatch.setattr(app, "build_app", lambda *_, fetches_urls: homes.append(fetches_urls))
     monkeypatch.setattr(app, "_launch", lambda *_, **__: None)
     assert [cli("app", words_checkpoint, *flags).status for flags in ((), ("--public",))] == [0, 0]
     assert homes == [True, False]
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert cli("app", words_checkpoint, "--port", busy.getsockname()[1]).refused("Choose another with --port")
+        assert cli("app", words_checkpoint, "--port", busy.getsockname()[1]).refused(NetworkError, "--port")

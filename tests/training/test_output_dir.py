@@ -8,6 +8,11 @@ import torch
 from helpers import QUICK, read_rows, write_rows
 from transformers import TrainerCallback
 
+from modeling_filmsarc.errors import CheckpointError, OutputError
+from modeling_filmsarc.inference.seen_posts import SeenPosts
+from modeling_filmsarc.post import Post
+from modeling_filmsarc.switches import ModelSwitches
+
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -28,7 +33,9 @@ def interrupted(train, monkeypatch):
 
     def run(*flags):
         with monkeypatch.context() as patch:
-            patch.setattr("modeling_filmsarc.training.run.show_progress", lambda trainer: trainer.add_callback(Stop))
+            patch.setattr(
+                "modeling_filmsarc.training.run.RunProgress.install", lambda trainer: trainer.add_callback(Stop)
+            )
             assert train("--num_train_epochs", 2, *flags).status == 130
 
     return run
@@ -40,7 +47,7 @@ def test_a_users_file_in_the_way_is_refused_even_with_the_overwrite_flag(train, 
     mine.write_text("mine")
     before = contents(tmp_path)
     for flags in ((), ("--overwrite_output_dir",)):
-        assert train(*flags).refused(name.split("/")[0], "no run wrote")
+        assert train(*flags).refused(OutputError, name.split("/")[0])
     assert contents(tmp_path) == before
 
 
@@ -52,7 +59,7 @@ def test_other_files_may_lie_beside_a_run_and_its_weights_are_readable(train, tm
     assert len({stat.S_IMODE(path.stat().st_mode) for path in run.iterdir()}) == 1
     (run / "checkpoint-9").mkdir()
     (run / "checkpoint-9/posts.csv").write_text("mine")
-    assert train("--overwrite_output_dir").refused("checkpoint-9")
+    assert train("--overwrite_output_dir").refused(OutputError, "checkpoint-9")
 
 
 def test_the_old_run_is_whole_until_the_new_one_has_finished(train, interrupted, tmp_path):
@@ -69,19 +76,19 @@ def test_a_run_does_not_go_on_with_other_labels_or_without_its_optimizer(train, 
     write_rows(tmp_path / "train.csv", rows)
     interrupted(*folder)
     write_rows(tmp_path / "train.csv", [row | {"label": 1 - int(row["label"])} for row in rows])
-    assert train(*folder).refused("other posts, labels or pictures")
+    assert train(*folder).refused(OutputError)
     write_rows(tmp_path / "train.csv", rows)
     (optimizer,) = tmp_path.glob("run/checkpoint-*/optimizer.pt")
     optimizer.write_bytes(optimizer.read_bytes()[:9000])
-    assert train(*folder).refused("optimizer.pt is missing or damaged")
+    assert train(*folder).refused(CheckpointError, "optimizer.pt")
     optimizer.unlink()
-    assert train(*folder).refused("optimizer.pt is missing or damaged")
+    assert train(*folder).refused(CheckpointError, "optimizer.pt")
 
 
 def test_a_full_disk_gets_a_message(train, monkeypatch):
     save = torch.save
     monkeypatch.setattr(torch, "save", lambda value, _: save(value, "/dev/full"))
-    assert train().refused("Is the disk full?")
+    assert train().refused(OutputError)
 
 
 def test_evaluate_knows_the_posts_that_were_trained_on_in_any_file(cli, train, table, tmp_path):
@@ -107,3 +114,10 @@ def test_a_fine_tuned_run_has_its_starts_rates_posts_and_backbones(cli, checkpoi
     assert settings["learning_rate"] == 1e-3 and "text_model" not in settings
     some = ("--dataset", "demo", "--split", "train", "--max_eval_samples", 5, "--json")
     assert json.loads(cli("evaluate", tmp_path / "run", *some).out)["trained_on_rows"] == 5
+
+
+def test_a_seen_post_is_known_with_its_context():
+    seen, model = SeenPosts(), ModelSwitches(reads_context=True)
+    seen.add([Post("Great.", context="The bus is late")], model)
+    assert seen.contains(Post("great.", context="The bus is late"), model)
+    assert not seen.contains(Post("Great.", context="The bus is here"), model)

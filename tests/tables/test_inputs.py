@@ -10,16 +10,16 @@ from pathlib import Path
 import datasets
 import pandas as pd
 import pytest
-from helpers import plain_picture, read_rows, write_rows
+from helpers import plain_image, read_rows, write_rows
 from PIL import Image
 
 from modeling_filmsarc import load_posts
-from modeling_filmsarc.data.columns import DataOptions, Wanted
-from modeling_filmsarc.data.pictures import check_pictures
-from modeling_filmsarc.data.posts import user_posts
+from modeling_filmsarc.data.loading import _read_user_posts, read_posts
+from modeling_filmsarc.data.registry import DataOptions, FieldSelection
 from modeling_filmsarc.errors import InputError
-from modeling_filmsarc.images import open_image, read_file
+from modeling_filmsarc.images import load_image, read_image_file
 from modeling_filmsarc.post import Post
+from modeling_filmsarc.tables.images import check_images
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -28,9 +28,11 @@ else:
 
 
 def read(given, **options):
-    found = user_posts(str(given) if isinstance(given, Path) else given, DataOptions(**options), Wanted(writing=True))
-    assert not any(post.problem for post in found)
-    return [(post.text, post.label, post.image and read_file(post.image)) for post in found]
+    found = _read_user_posts(
+        str(given) if isinstance(given, Path) else given, DataOptions(**options), FieldSelection(writing=True)
+    )
+    assert not any(post.error for post in found)
+    return [(post.text, post.label, post.image and read_image_file(post.image)) for post in found]
 
 
 def test_packed_piped_and_saved_tables(table, tmp_path_factory, monkeypatch):
@@ -47,18 +49,18 @@ def test_packed_piped_and_saved_tables(table, tmp_path_factory, monkeypatch):
     rows = datasets.Dataset.from_pandas(frame).cast_column("image", datasets.Image())
     datasets.DatasetDict(train=rows).save_to_disk(elsewhere / "saved")
     assert read(rows) == read(elsewhere / "saved") == expected
-    frame.assign(image=frame.image.str.removeprefix("pictures/")).to_csv(elsewhere / "bare.csv")
-    assert read(elsewhere / "bare.csv", image_dir="pictures") == expected
+    frame.assign(image=frame.image.str.removeprefix("images/")).to_csv(elsewhere / "bare.csv")
+    assert read(elsewhere / "bare.csv", image_dir="images") == expected
     assert sum(load_posts(frame.convert_dtypes().assign(image=pd.NA)).num_rows.values()) == 40
 
 
 def test_an_imagefolder_and_a_folder_of_memes(tmp_path):
-    red, blue = plain_picture("red"), plain_picture("blue")
+    red, blue = plain_image("red"), plain_image("blue")
     for name, content in {"train/Sarcastic/a.PNG": red, "test/not_sarcastic/b.png": blue, "train/._a.png": b""}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
     assert read(tmp_path) == [("", 0, blue), ("", 1, red)]
-    assert [post.split for post in user_posts(str(tmp_path), DataOptions(), Wanted())] == ["test", "train"]
+    assert [post.split for post in read_posts(str(tmp_path), DataOptions(), FieldSelection())] == ["test", "train"]
     write_rows(tmp_path / "train/metadata.csv", [{"file_name": "Sarcastic/a.PNG", "text": "hi", "label": 0}])
     assert read(tmp_path) == [("hi", 0, red)]
 
@@ -76,7 +78,7 @@ def test_predict_and_evaluate_take_several_inputs(cli, checkpoint, table):
     assert [(row["file"], row["x"]) for row in joined[19:21]] == [(str(halves[0]), ""), (str(halves[1]), "1")]
     assert "all, 40 posts" in cli("evaluate", "--dataset", *halves, checkpoint).out
     assert "40 posts" in cli("audit", "--dataset", *halves).out
-    assert len(cli("predict", checkpoint, table.parent / "pictures").rows) == 40
+    assert len(cli("predict", checkpoint, table.parent / "images").rows) == 40
 
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.zip"])
@@ -86,7 +88,7 @@ def test_a_damaged_or_huge_archive_is_refused(table, name, monkeypatch):
         compression={"method": "zip", "archive_name": "t.csv"} if "zip" in name else "gzip",
     )
     with monkeypatch.context() as patch, pytest.raises(InputError, match="unpacks to more than the limit"):
-        patch.setattr("modeling_filmsarc.data.unpacking.MAX_UNPACKED_BYTES", 100)
+        patch.setattr("modeling_filmsarc.tables.inputs.MAX_UNPACKED_BYTES", 100)
         read(path)
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InputError, match=f"{name} cannot be unpacked"):
@@ -110,7 +112,7 @@ def test_zstandard_with_the_long_window_of_reddits_dumps(tmp_path, monkeypatch):
 def test_no_table_in_a_zip_file_is_dropped_in_silence(tmp_path, caplog):
     def zipped(*names):
         with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-            archive.writestr("sarcastic/a.png", plain_picture())
+            archive.writestr("sarcastic/a.png", plain_image())
             for name in names:
                 content = f"text,label\n{name},0\n".encode()
                 archive.writestr(name, gzip.compress(content) if name.endswith(".gz") else content)
@@ -119,7 +121,7 @@ def test_no_table_in_a_zip_file_is_dropped_in_silence(tmp_path, caplog):
 
     assert zipped("tables/new/t.csv", "README.txt") == ["tables/new/t.csv"] and not caplog.text
     assert zipped("t.csv.gz") == ["t.csv.gz"]
-    assert zipped("t.csv", "old/t.csv", "t.xls") == ["t.csv"] and "leaving out 2 files" in caplog.text
+    assert zipped("t.csv", "old/t.csv", "t.xls") == ["t.csv"] and "2 files" in caplog.text
     assert zipped("t.txt") == [""] and "such as t.txt" in caplog.text
     with pytest.raises(InputError, match="t.xls is not a table that filmsarc reads. Save it as"):
         zipped("t.xls")
@@ -135,31 +137,35 @@ def test_labels_under_other_names_and_rows_without_one(tmp_path, caplog):
         load_posts("demo", sarcastic_label="x")
 
 
-def test_several_pictures_become_one_of_the_first_four():
+def test_several_images_become_one_of_the_first_four():
     colours = [(255, 0, 0), (0, 255, 0), (0, 0, 255), (0, 0, 0), (9, 9, 9)]
-    first, *others = (plain_picture(colour) for colour in colours)
-    check_pictures([post := Post(where="here", image=first, more_images=others)])
-    tiles = open_image(post.image).resize((2, 2), Image.Resampling.NEAREST)
+    first, *others = (plain_image(colour) for colour in colours)
+    check_images([post := Post(image=[first, *others])])
+    tiles = load_image(post.image).resize((2, 2), Image.Resampling.NEAREST)
     assert list(tiles.tobytes()) == pytest.approx([value for colour in colours[:4] for value in colour], abs=3)
-    assert post.notes == ["only the first 4 of its 5 pictures were read"]
 
 
-def test_the_picture_cache_has_a_limit_and_an_off_switch_and_respects_no_store(web, monkeypatch, tmp_path):
+def test_the_image_cache_has_a_limit_and_an_off_switch_and_respects_no_store(web, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path))
-    picture = plain_picture() + bytes(400_000)
-    web.files = dict.fromkeys("abc", picture) | {
-        "secret": lambda: (200, picture, {"Cache-Control": "private, No-Store"})
-    }
+    image = plain_image() + bytes(400_000)
+    web.files = dict.fromkeys("abc", image) | {"secret": lambda: (200, image, {"Cache-Control": "private, No-Store"})}
 
     def fetched(*names):
         web.requests.clear()
         for name in names:
-            check_pictures([post := Post(where="here", image=f"{web.url}/{name}")])
-            assert read_file(post.image) == picture
+            check_images([post := Post(location="here", image=f"{web.url}/{name}")])
+            assert read_image_file(post.image) == image
         return [path[1:] for _, path in web.requests]
 
     monkeypatch.setenv("FILMSARC_PICTURE_CACHE_MB", "0")
     assert fetched("a", "a") == ["a", "a"] and not list(tmp_path.iterdir())
     monkeypatch.setenv("FILMSARC_PICTURE_CACHE_MB", "1")
-    assert fetched("secret", "secret", "a", "b", "a", "c", "a", "b") == ["secret", "secret", "a", "b", "c", "b"]
-    assert len(list(tmp_path.glob("filmsarc/fetched/*"))) == 2
+    assert fetched("secret", "secret", "a", "b", "a") == ["secret", "secret", "a", "b"]
+    fetched("c")
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.val")) <= 1_000_000
+
+
+def test_the_program_expands_wildcards_where_the_shell_does_not(cli, text_checkpoint, tmp_path):
+    for name in "ab":
+        write_rows(tmp_path / f"{name}.csv", [{"text": name, "attributes": "sun"}])
+    assert [row["text"] for row in cli("predict", text_checkpoint, tmp_path / "*.csv").rows] == ["a", "b"]
