@@ -13,7 +13,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from operator import length_hint
@@ -60,11 +60,17 @@ class Passage(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Preprocessor(ModelSwitches):
-    """The settings and the steps that both engines share. `FilmSarcProcessor` describes the settings."""
+class _WithTokenizer:
+    tokenizer: Any  # a base class, so that this is the constructor's first argument
 
-    tokenizer: Any
-    _: KW_ONLY
+
+@dataclass(eq=False, repr=False)
+class Preprocessor(ModelSwitches, _WithTokenizer):
+    """The settings and the steps that both engines share. `FilmSarcProcessor` describes the settings.
+
+    No setting may be keyword-only: `ProcessorMixin.from_pretrained` would silently leave it at its default.
+    """
+
     text_cleaning: str = "light"
     cleaning_version: int = 1
     normalize_text: bool = False

@@ -104,7 +104,7 @@ class TorchEngine(Engine):
         # torch counts the in-place changes of each tensor. Loading the vision encoder late is no change.
         weights = [weight for name, weight in self.model.named_parameters() if not name.startswith("vision_encoder")]
         calibration = [getattr(self.config, name) for name in _CALIBRATION]
-        settings = [getattr(self.preprocessor, setting.name) for setting in fields(self.preprocessor)[5:]]
+        settings = [getattr(self.preprocessor, setting.name) for setting in fields(self.preprocessor)]
         classifier = self.model.classifier.weight.tolist()
         return [[(weight._version, weight.device) for weight in weights], classifier, calibration, settings]
 

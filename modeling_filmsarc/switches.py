@@ -23,7 +23,7 @@ def option(default: Any, description: str, **metadata: Any) -> Any:
     return field(default=default, metadata=metadata)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ModelSwitches:
     """The settings that a model's config, its processor and its training flags have in common."""
 
