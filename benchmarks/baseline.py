@@ -35,10 +35,10 @@ class Baseline(nn.Module):
         generator = model.film_generator
         states, _ = generator.gru(generator.embedding(word_ids))
         last = states[torch.arange(len(states)), (word_ids != 0).sum(dim=1).clamp(min=1) - 1]
-        gamma, beta = generator.projection(last).unflatten(1, generator.shape).unbind(dim=2)
+        gamma, beta = generator.projection(last)
         p = model.text_encoder(input_ids=ids, attention_mask=mask).last_hidden_state
         q = model.attribute_encoder(input_ids=attribute_ids, attention_mask=attribute_mask).last_hidden_state
-        views = [model.filmed_network(grid, 1 + gamma, beta), p[:, 0], model.coattention(p, mask, q, attribute_mask)]
+        views = [model.filmed_network(grid, gamma, beta), p[:, 0], model.coattention(p, mask, q, attribute_mask)]
         return model.classifier(torch.cat(views, dim=1)).squeeze(1)
 
     def optimizer(self) -> torch.optim.Optimizer:

@@ -16,8 +16,9 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
-from timing import filmsarc
+from timing import FILMSARC
 
+from modeling_filmsarc.data.demo import demo_posts
 
 POSTS, KILLS = 200_000, 3
 
@@ -44,7 +45,7 @@ def main() -> None:
         table, unbroken, killed, parts = (Path(scratch, one) for one in ("in.csv", "a.csv", "b.csv", "parts"))
         with table.open("w", newline="") as file:
             csv.writer(file).writerows([("id", "text"), *((n, texts[n % len(texts)]) for n in range(POSTS))])
-        predict = filmsarc("predict", *sys.argv[1:], table, "--output")
+        predict = [str(FILMSARC), "predict", *sys.argv[1:], str(table), "--output"]
         run([*predict, str(unbroken)])
 
         def written() -> float:

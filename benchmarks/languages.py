@@ -1,37 +1,28 @@
-"""How often a model of English notes another language: `python benchmarks/languages.py DATA...`.
-
-Each argument is a file of MultiPICo as LeWiDi 2025 packages it, or NAME=FOLDER for a named dataset's local copy.
-"""
+"""How often a post is taken for another language than English: `python benchmarks/languages.py DATASET...`."""
 
 import argparse
-import json
-from collections.abc import Iterator
-from pathlib import Path
 
+import numpy as np
+from scoring import format_rate
 
-
-def texts_in(given: str, split: str) -> Iterator[tuple[str, list[str]]]:
-    name, _, folder = given.partition("=")
-    if name in GRIDS:
-        posts = GRIDS[name].read(Path(folder) if folder else None, FieldSelection(False, False, False))
-        yield name, [post.text for post in posts if post.split == split]
-        return
-    replies = json.loads(Path(given).read_bytes()).values()
-    yield "MultiPICo, English", [one["text"]["reply"] for one in replies if one["lang"] == "en"]
-    yield "MultiPICo, others", [one["text"]["reply"] for one in replies if one["lang"] != "en"]
+from modeling_filmsarc.data.loading import read_posts
+from modeling_filmsarc.data.registry import DataOptions, FieldSelection
+from modeling_filmsarc.language import is_foreign_post
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="+")
-    parser.add_argument("--split", default="test")
+    parser.add_argument("datasets", nargs="+", help="Anything that --dataset takes.")
+    parser.add_argument("--data_dir")
+    parser.add_argument("--split", choices=("validation", "test"), default="test", help="Tune only on validation.")
     flags = parser.parse_args()
-    rows = [
-        [name, f"{len(texts):,}", f"{sum(is_foreign(text, ['en']) for text in texts) / len(texts):.1%}"]
-        for given in flags.data
-        for name, texts in texts_in(given, flags.split)
-    ]
-    print(table(["Posts", "Count", "With the note"], rows))
+
+    verdicts = {}
+    for name in flags.datasets:
+        posts = read_posts(name, DataOptions(data_dir=flags.data_dir), FieldSelection(images=False, writing=True))
+        verdicts[name] = np.array([is_foreign_post(post, ["en"]) for post in posts if post.split == flags.split], bool)
+        print(f"{name}: {format_rate(verdicts[name])}")
+    print(f"All together: {format_rate(np.concatenate(list(verdicts.values())))}")
 
 
 if __name__ == "__main__":

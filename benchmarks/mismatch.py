@@ -11,21 +11,25 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
+from modeling_filmsarc.data.loading import read_posts
+from modeling_filmsarc.data.registry import DataOptions, FieldSelection
+from modeling_filmsarc.post import SPLITS, Post
+from modeling_filmsarc.tables.files import atomic_folder, check_empty_folder, file_sha256
 
 
 def distinct(posts: list[Post]) -> Iterator[Post]:
     """A repeated text or photo could fit its partner, or stand in two splits."""
     seen: set[str | None] = set()
     for post in posts:
-        if post.image and not seen & (keys := {post.text.casefold(), file_digest(str(post.image))}):
+        if post.image and not seen & (keys := {post.text.casefold(), file_sha256(str(post.image))}):
             seen |= keys
             yield post
 
 
 def build(data_dir: str | None, folder: Path, seed: int) -> None:
-    check_empty(folder, "--output_dir")
+    check_empty_folder(folder, "--output_dir")
     posts = list(distinct(read_posts("mmsd2", DataOptions(data_dir=data_dir), FieldSelection())))
-    with whole_folder(folder) as scratch:
+    with atomic_folder(folder) as scratch:
         for split in SPLITS:
             rows = [post for post in posts if post.split == split]
             random.Random(seed).shuffle(rows)

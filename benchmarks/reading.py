@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from modeling_filmsarc.platforms.reader import PostOpener
+from modeling_filmsarc.tables.columns import PostReader, TableOptions
 
 PAGE = 100
 
@@ -43,10 +45,10 @@ def main() -> None:
                 with (path := Path(folder, "posts.jsonl")).open("w") as file:
                     file.writelines(json.dumps(record) + "\n" for record in records(count))
                 start, options = time.process_time(), TableOptions()
-                (source,) = options.opener(reads_writing=False).open(path)
+                (source,) = PostOpener.from_options(options, reads_writing=False).open(path)
                 reader = PostReader(source, options, ["text", "image"], [])
                 read = sum(not reader.read(*row).error for row in source.rows())
-                contexts = source.replies()["found"]
+                contexts = source.count_replies()["found"]
             seconds = time.process_time() - start
             peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
             print(f"{records.__name__}: {read:,} posts, {contexts:,} contexts, {seconds:.1f} s, peak {peak:.0f} MB")

@@ -22,6 +22,17 @@ from baseline import Baseline
 from timing import Timing
 from workload import Workload
 
+from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.inference.hardware import (
+    has_native_bfloat16,
+    keep_freed_memory,
+    prepare_cpu_training,
+    resolve_device,
+)
+from modeling_filmsarc.inference.predict import PredictJob
+from modeling_filmsarc.post import Post
+from modeling_filmsarc.training.batches import PostCollator
+from modeling_filmsarc.training.trainer import FilmSarcTrainer
 
 BATCH = 32
 FROZEN_POSTS = 20 * BATCH  # enough for every timed step, and quickly cached
@@ -95,15 +106,16 @@ def our_training(workload: Workload, clock: Clock, freeze_vision: bool = False) 
 
 
 def our_scoring(workload: Workload, clock: Clock, checkpoint: str | None = None, bf16: bool = False) -> None:
-    """`filmsarc predict`'s scorer, from the files to the probabilities."""
+    """`filmsarc predict`'s job, from the files to the probabilities."""
     on_cpu = resolve_device(None).type == "cpu"
     precision = "bf16" if bf16 and has_native_bfloat16(on_cpu) else None
-    scorer = PredictJob(Checkpoint(checkpoint or workload.checkpoint), None, BATCH, precision)
+    job = PredictJob(Checkpoint(checkpoint or workload.checkpoint), None, precision, BATCH)
     if on_cpu:
         keep_freed_memory()
     for posts in _posts_on_demand(workload, clock):
-        if None in scorer.score(posts):
-            raise RuntimeError(f"A post was not scored: {[post.error for post in posts if post.error]}")
+        for prediction in job.score(posts):
+            if prediction.post.error:
+                raise prediction.post.error
 
 
 def baseline_training(workload: Workload, clock: Clock) -> None:

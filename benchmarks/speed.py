@@ -15,9 +15,11 @@ from typing import Any
 import sides
 import transformers
 from sides import BATCH, Side
-from timing import Timing, Turn, count, flag_parser, real_data, report, take_turns
+from timing import Timing, Turn, flag_parser, real_data, report, take_turns
 from workload import Workload, prepare
 
+from modeling_filmsarc import commands
+from modeling_filmsarc.commands.flags import positive_int
 
 EPOCH_POSTS = 19_816
 # How often each task is timed in a round: by the baseline, and by each of our sides.
@@ -38,7 +40,7 @@ def race(contestants: dict[str, Side], tasks: dict[str, tuple[int, int]], rounds
         return take_turns(turns, rounds)
 
 
-def compute_metrics(workload: Workload, folder: Path, rounds: int, onnx: bool) -> dict[str, Any]:
+def measure(workload: Workload, folder: Path, rounds: int, onnx: bool) -> dict[str, Any]:
     contestants = {
         "baseline": Side(sides.baseline_scoring, workload),
         "ours": Side(sides.our_scoring, workload, bf16=True),
@@ -46,7 +48,7 @@ def compute_metrics(workload: Workload, folder: Path, rounds: int, onnx: bool) -
     if onnx:
         contestants["float32"] = Side(sides.our_scoring, workload)
         for name, flags in {"onnx": [], "onnx_int8": ["--int8"]}.items():
-            if filmsarc(["export", workload.checkpoint, "--output_dir", str(folder / name), *flags]):
+            if commands.main(["export", workload.checkpoint, "--output_dir", str(folder / name), *flags]):
                 raise SystemExit(2)
             contestants[name] = Side(sides.our_scoring, workload, checkpoint=str(folder / name))
     scoring = race(contestants, SCORING, rounds)
@@ -78,7 +80,7 @@ def summary(found: dict[str, dict[str, Timing]]) -> dict[str, Any]:
 
 def main() -> None:
     parser = flag_parser(__doc__)
-    parser.add_argument("--rounds", type=count, default=3, help="How often the sides take turns.")
+    parser.add_argument("--rounds", type=positive_int, default=3, help="How often the sides take turns.")
     parser.add_argument("--onnx", action="store_true", help="Also time float32 PyTorch and both ONNX exports.")
     parser.add_argument("--small", action="store_true", help="A tiny model on made-up posts, to try this script.")
     flags = parser.parse_args()
@@ -88,7 +90,7 @@ def main() -> None:
     multiprocessing.set_forkserver_preload(["modeling_filmsarc.training.trainer"])
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        results = compute_metrics(prepare(Path(folder), data, flags.small), Path(folder), flags.rounds, flags.onnx)
+        results = measure(prepare(Path(folder), data, flags.small), Path(folder), flags.rounds, flags.onnx)
     report(results | {"inputs": "real" if data else "made up", "model": "tiny" if flags.small else "paper"}, flags.json)
 
 

@@ -1,4 +1,4 @@
-"""The harness of every script that times something: a checkout's command, taking turns, and the report."""
+"""The harness of every script that times something: timing a command, taking turns, and the report."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-_PROGRAM = "import sys; from modeling_filmsarc import commands as command; sys.exit(getattr(command, 'program', command.main)())"
+FILMSARC = Path(sys.executable).with_name("filmsarc")
 
 
 class Timing(NamedTuple):
@@ -26,11 +26,6 @@ class Turn(NamedTuple):
     side: str
     task: str
     run: Callable[[], Timing]
-
-
-def filmsarc(*arguments: object, checkout: Path = ROOT) -> list[str]:
-    """The command of that checkout, whichever is installed. `-P` keeps the current folder's package out."""
-    return ["env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-c", _PROGRAM, *map(str, arguments)]
 
 
 def time_command(command: Sequence[str]) -> Timing:
@@ -57,12 +52,6 @@ def take_turns(turns: Sequence[Turn], rounds: int) -> dict[str, dict[str, Timing
 
 def _summary(runs: list[Timing]) -> Timing:
     return Timing(median(run.seconds for run in runs), max(run.megabytes for run in runs))
-
-
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
 
 
 def flag_parser(description: str | None) -> argparse.ArgumentParser:

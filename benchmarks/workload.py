@@ -11,6 +11,14 @@ import torch
 from PIL import Image
 from transformers import RobertaConfig
 
+from modeling_filmsarc.configuration_filmsarc import FilmSarcConfig
+from modeling_filmsarc.data.loading import read_posts
+from modeling_filmsarc.data.registry import DataOptions, FieldSelection
+from modeling_filmsarc.modeling_filmsarc import FilmSarcModel
+from modeling_filmsarc.post import Post
+from modeling_filmsarc.processing_filmsarc import FilmSarcProcessor
+from modeling_filmsarc.tagger import TaggerHead
+from modeling_filmsarc.training.build import save_tiny_text_model, save_tiny_vision_model
 
 MADE_UP_POSTS, MADE_UP_PHOTOS = 2000, 64
 

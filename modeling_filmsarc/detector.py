@@ -14,7 +14,7 @@ import numpy as np
 from .encoding import Arrays, Passage, Preprocessor, batched, map_in_threads
 from .errors import ArgumentError, CheckpointError, Code, InputError, LimitError, Note
 from .explanation import explain_post
-from .language import is_foreign
+from .language import is_foreign_post
 from .post import FIELDS, LABELS, Post
 from .switches import NEEDS_ATTRIBUTES, ScoringConfig
 
@@ -269,13 +269,7 @@ class Detector:
         return None
 
     def _language_note(self, post: Post) -> Note | None:
-        languages, writing = self.engine.preprocessor.languages, post.writing or ""
-        is_mostly_image = len(writing) > len(post.text)
-        return (
-            OTHER_LANGUAGE
-            if is_foreign(f"{post.text} {writing}" if is_mostly_image else post.text, languages)
-            else None
-        )
+        return OTHER_LANGUAGE if is_foreign_post(post, self.engine.preprocessor.languages) else None
 
     def _score(self, posts: list[Post], options: dict[str, Any]) -> list[Prediction]:
         engine = self.engine

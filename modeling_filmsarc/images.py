@@ -252,7 +252,7 @@ def _repair(content: bytes) -> bytes:
         kept, start = [_JPEG], len(_JPEG)
         while content[start : start + 2] >= b"\xff\xe0":
             end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
-            if content[start + 1] in (0xE0, 0xE1, 0xEE):  # JFIF, EXIF and Adobe's colour model
+            if content[start + 1] in (0xE1, 0xEE):  # EXIF, and Adobe's colour model
                 kept.append(content[start:end])
             start = end
         return b"".join([*kept, content[start:], _JPEG_END])

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from .errors import require
+from .post import Post
 from .text import normalize_mentions, normalize_styles
 
 MARGIN = 8  # the lead in log-likelihood that another language needs, since a few words can look like any language
@@ -25,6 +26,13 @@ _ENGLISH = """
     what when where which who why with without wonderful work would wow yeah yes you you're your
 """
 _ENGLISH_WORDS = frozenset(_ENGLISH.split())
+
+
+def is_foreign_post(post: Post, languages: Collection[str]) -> bool:
+    """The OCR text counts only if it is the longer part, since a photo may show a foreign sign by chance."""
+    writing = post.writing or ""
+    text = f"{post.text} {writing}" if len(writing) > len(post.text) else post.text
+    return is_foreign(text, languages)
 
 
 def is_foreign(text: str, languages: Collection[str]) -> bool:

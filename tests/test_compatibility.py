@@ -108,4 +108,4 @@ def test_the_sentences_of_an_earlier_scored_table_become_codes():
     table = ScoredTable(str(FIXTURES / "labelled_0_3/scored.csv"), ScoredTableOptions())
     assert table.left_out == {Code.DELETED: 1, Code.EMPTY: 1, Code.OTHER_LANGUAGE: 1}
     assert [table.codes[row] for row in table.failed] == [[Code.MISSING_IMAGE]]
-    assert [table.codes[row] for row in table.rows if table.codes[row]] == [[Code.TRUNCATED]]
+    assert len(table.rows) == 81 and not any(table.codes[row] for row in table.rows)

@@ -1,19 +1,25 @@
 """The manual's examples run, and its flags and links exist."""
 
+import doctest
 import json
 import re
+import runpy
 import shlex
 import shutil
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, posts, tiny_siglip, write_table
+from helpers import ROOT, edit_json, posts, probabilities, tiny_siglip, write_table
 from stand_in import Repo
 
+import modeling_filmsarc
 from modeling_filmsarc import load_detector
 from modeling_filmsarc.commands import COMMANDS, main
+from modeling_filmsarc.data.demo import demo_posts
+from modeling_filmsarc.errors import CheckpointError
 from modeling_filmsarc.text import clean
 from modeling_filmsarc.training.build import save_tiny_text_model, save_tiny_vision_model
 
@@ -28,15 +34,15 @@ def stand_ins(checkpoint, words_checkpoint, hub, tmp_path, monkeypatch):
     shutil.copytree(checkpoint, tmp_path / "runs/demo")
     for folder in (tmp_path, tmp_path / "docs"):
         shutil.copytree(words_checkpoint, folder / "starter")
+    shutil.copytree(words_checkpoint, tmp_path / "fast")
     backbones = {
         "FacebookAI/roberta-base": save_tiny_text_model(tmp_path / "text", [post.text for post in posts()], 1),
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english": tmp_path / "text",
         "microsoft/resnet-50": save_tiny_vision_model(tmp_path / "vision"),
         "google/siglip-base-patch16-224": tiny_siglip(),
     }
     for name, folder in backbones.items():
         monkeypatch.setitem(hub.repos, ("model", name), Repo.of(folder))
-    monkeypatch.setattr("modeling_filmsarc.encoding.read_writing", lambda *_: "some writing")  # it is slow
+    monkeypatch.setattr("modeling_filmsarc.encoding.run_ocr", lambda *_: ("some writing", []))  # it is slow
     monkeypatch.chdir(tmp_path)
 
 
@@ -60,7 +66,10 @@ def test_the_notebook_runs(stand_ins, monkeypatch):
 
 @pytest.fixture
 def export(stand_ins):
-    tweets = ({"id": str(n), "text": post.text, "author_id": "1", "lang": "en"} for n, post in enumerate(posts(80)))
+    tweets = (
+        {"id": str(n), "text": post.text, "author_id": "1", "lang": "en", "sentiment": ("positive", "negative")[n % 2]}
+        for n, post in enumerate(posts(80))
+    )
     Path("export.jsonl").write_text("\n".join(map(json.dumps, tweets)))
 
 
@@ -71,14 +80,14 @@ def test_the_how_to_runs(cli, export):
         if line.startswith("pick"):
             sheet = pd.read_excel("to_label.xlsx")
             sheet.assign(label=sheet.row % 2).to_excel("to_label.xlsx", index=False)
-    assert "from the labelled posts" in result.out
+    assert "labels from to_label.xlsx" in result.out
 
 
 def test_the_readmes_commands_run(cli, export, tmp_path):
     table = write_table(tmp_path / "new.csv", 40)
     pd.read_csv(table, dtype=str).assign(writing="closed").to_excel("posts.xlsx", index=False)
     lines = re.findall(r"^filmsarc (?!app|serve)(.* --.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 8
+    assert [cli(*shlex.split(line, comments=True)).status for line in lines] == [0] * 5
 
 
 def test_every_flag_in_the_manual_exists(capsys):
@@ -86,22 +95,9 @@ def test_every_flag_in_the_manual_exists(capsys):
         with pytest.raises(SystemExit):
             main([command, "--help"])
     known = set(re.findall(r"--\w+", capsys.readouterr().out))
-    known |= {
-        "--cpu",
-        "--beside",
-        "--no_baseline",
-        "--onnx",
-        "--rounds",
-        "--version",
-        "--paths",
-        "--posts",
-        "--requests",
-        "--rm",
-        "--kills",
-        "--large_photos",
-        "--no",  # of pip's --no-deps
-        "--python",  # pip's
-    }  # accelerate's, and the benchmark's
+    scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("recipes/*.py")]
+    known |= {flag for script in scripts for flag in re.findall(r'"(--\w+)"', script.read_text("utf-8"))}
+    known |= {"--cpu", "--no", "--python", "--without"}  # accelerate's, pip's and venv's
     assert {flag for page in PAGES for flag in re.findall(r"--[a-z]\w+", page.read_text("utf-8"))} <= known
 
 
@@ -136,4 +132,32 @@ def test_the_view_of_your_own_learns_its_column(cli, tmp_path, capsys, monkeypat
     monkeypatch.syspath_prepend(ROOT / "docs")
     import_module("own_view").main(save_tiny_text_model(tmp_path / "text", ["What a day"], 1), str(tmp_path / "run"))
     assert "['not_sarcastic', 'sarcastic']" in capsys.readouterr().out
-    assert cli("predict", tmp_path / "run", "--text", "a").refused("class that saved it")
+    assert cli("predict", tmp_path / "run", "--text", "a").refused(CheckpointError)
+
+
+def test_the_page_of_flags_is_up_to_date():
+    generator = runpy.run_path(str(ROOT / "docs/make_flags.py"))
+    assert generator["PAGE"].read_text("utf-8") == generator["make_page"]()
+
+
+@pytest.mark.parametrize("name", modeling_filmsarc.__all__)
+def test_every_public_name_has_an_example_that_runs(stand_ins, name):
+    public = getattr(modeling_filmsarc, name)
+    assert "Args:" in public.__doc__ and (isinstance(public, type) or "Returns:" in public.__doc__)
+    example = doctest.DocTestParser().get_doctest(public.__doc__, {}, name, None, None)
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted and not result.failed
+
+
+def test_distilling_brings_the_student_closer_to_its_teacher(cli, stand_ins, tmp_path):
+    texts = sorted({post.text for post in demo_posts()})
+    pd.DataFrame({"text": texts}).to_csv("feed.csv", index=False)
+    shutil.copytree("starter", "runs/mine")
+    edit_json(Path("runs/mine/config.json"), logit_shift=-3)
+    how_to = (ROOT / "docs/own-data.md").read_text("utf-8").partition("## Distil")[2].replace("\\\n", "")
+    predict, train = map(shlex.split, re.findall(r"^filmsarc ((?:predict|train) .*)", how_to, re.MULTILINE))
+    assert cli(*predict).status == 0 and cli(*train, "--head_learning_rate", 0.03, "--no_calibrate").status == 0
+    teacher, before, after = (
+        np.array(probabilities(load_detector(name)(texts))) for name in ("runs/mine", "fast", "runs/student")
+    )
+    assert abs(after - teacher).mean() < abs(before - teacher).mean() / 2

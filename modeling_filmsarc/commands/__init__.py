@@ -68,7 +68,7 @@ def run(command: str, argv: list[str]) -> int:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     handler = logging.StreamHandler()
-    handler.setFormatter(_FlagFormatter())
+    handler.setFormatter(FlagFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("modeling_filmsarc").setLevel(logging.INFO)
     with warnings.catch_warnings():
@@ -87,6 +87,6 @@ def name_flag(option: str) -> str:
     return "`filmsarc pick`" if option == "pick" else f"--{option}"
 
 
-class _FlagFormatter(logging.Formatter):
+class FlagFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return record.msg.render(name_flag) if isinstance(record.msg, Message) else super().format(record)

@@ -36,6 +36,7 @@ ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"),
     *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))),
 )
+SAMPLE_LINES = 1000  # for detecting the encoding
 HEADER_ROWS = 100  # how far down the header is searched for
 MAX_CELL_CHARACTERS = 10_000_000
 MAX_POST_DEPTH = 50  # of nested lists and objects
@@ -157,14 +158,19 @@ class Table:
             raise TableError(f"{self.name} is not a readable {self.suffix} file: {first_line(error)}") from None
 
     def _detect_encoding(self) -> str:
+        """Judge by the first lines and the first that are not ASCII, so that a long file need not fit into memory."""
         with self.path.open("rb") as file:
-            telling_lines = (line for line in file if not line.isascii() or b"\0" in line)
-            sample = b"".join(islice(telling_lines, 1000))
+            lines = (line for number, line in enumerate(file) if number < SAMPLE_LINES or not line.isascii())
+            sample = b"".join(islice(lines, 2 * SAMPLE_LINES))
         guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS, prefer_superset=True)
         encoding = guess["encoding"] or "utf-8"
-        if not encoding.lower().startswith("utf"):
-            advice = "If its letters come out wrong, name another with {encoding}."
-            logger.warning(Message(f"Reading {self.name} as {encoding}.", advice))
+        if sample.isascii() or encoding.lower().startswith("utf"):
+            return encoding
+        as_utf8 = sample.decode(errors="replace")
+        if 3 * as_utf8.count("\ufffd") <= sum(not char.isascii() for char in as_utf8):
+            return "utf-8"  # with a damaged character. Reading then fails, where a code page would garble every row.
+        advice = "If its letters come out wrong, name another with {encoding}."
+        logger.warning(Message(f"Reading {self.name} as {encoding}.", advice))
         return encoding
 
     def _lines(self) -> Iterator[str]:

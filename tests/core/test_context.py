@@ -18,7 +18,7 @@ from modeling_filmsarc.training.batches import BIAS_KEY, AugmentedPosts
 
 @pytest.fixture(scope="module")
 def processor():
-    processor = tiny_model(without=["film", "coattention"], passage_tokens=12)[1]
+    processor = tiny_model(without=["film", "coattention"])[1]
     processor.reads_context = True
     return processor
 

@@ -6,7 +6,7 @@ import transformers as hf
 from helpers import ABLATIONS, as_dicts, encode, posts, tiny_model, without_package
 
 from modeling_filmsarc import FilmSarcConfig, FilmSarcModel, FilmSarcProcessor
-from modeling_filmsarc.errors import ArgumentError, InputError, LabelError
+from modeling_filmsarc.errors import ArgumentError, CheckpointError, InputError, LabelError
 from modeling_filmsarc.inference.checkpoint import Checkpoint
 from modeling_filmsarc.switches import FORMAT_VERSION
 from modeling_filmsarc.text_encoder import close_gaps
@@ -233,5 +233,5 @@ def test_a_checkpoint_with_more_or_fewer_weights_than_the_model_is_refused(tmp_p
 def test_a_tokenizer_that_needs_another_package_gets_a_message(tmp_path):
     hf.DebertaV2Config().save_pretrained(tmp_path)
     (tmp_path / "spm.model").write_bytes(b"\n\x0e\n\x05[PAD]")
-    with pytest.raises(InputError, match="may need another package"):
+    with pytest.raises(CheckpointError, match="tiktoken"):
         FilmSarcProcessor.from_backbones(text_model=str(tmp_path))

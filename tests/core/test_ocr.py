@@ -69,8 +69,8 @@ def test_a_tall_image_is_read_to_its_end_and_no_line_twice(detect, monkeypatch):
 
 def test_light_writing_on_a_transparent_ground_is_read_and_the_pixels_keep_their_white(detect):
     image = screenshot(120, [(30, "white words", "white"), (90, "black words", "black")], "RGBA", (0, 0, 0, 0))
-    for image in (saved(image), load_image(load_image(image))):
-        assert detect({"image": image})["writing"] == "white words black words"
+    for source in (saved(image), load_image(load_image(image))):
+        assert detect({"image": source})["writing"] == "white words black words"
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     assert load_image(image).tobytes() == on_white.tobytes()
     grey = screenshot(60, [(30, "grey words", (96, 96, 96))], "RGBA", (0, 0, 0, 0))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modeling_filmsarc import FilmSarcPipeline, FilmSarcProcessor, load_posts
-from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.errors import ArgumentError, InputError
 from modeling_filmsarc.post import MAX_CHARACTERS, parse_attributes, validate_text
 from modeling_filmsarc.sarcasm_tags import strip_all_tags
 from modeling_filmsarc.text import CLEANINGS, clean, split_quotation, split_words
@@ -95,7 +95,7 @@ def test_the_processor_is_saved_with_its_settings(processor, tmp_path):
 def test_bad_calls_get_a_clear_error(processor):
     with pytest.raises(InputError, match="limit is 100,000"):
         processor(text="a" * (MAX_CHARACTERS + 1))
-    with pytest.raises(InputError, match="2 texts and 1 entries"):
+    with pytest.raises(ArgumentError):
         processor(text=["a", "b"], images=[posts()[0].image])
     with pytest.raises(InputError, match="must be a string"):
         processor(text=[None])

@@ -19,7 +19,7 @@ from modeling_filmsarc import TwitterTriples, load_posts
 from modeling_filmsarc.data import mmsd, registry, word_vectors
 from modeling_filmsarc.data.demo import demo_posts
 from modeling_filmsarc.data.word_vectors import load_word_vectors
-from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.errors import InputError, OutputError, TableError
 
 FIRST_ID = 862902619928506372
 FILES = {
@@ -201,7 +201,7 @@ def test_missing_photos_stop_a_run_with_the_count_for_each_label(cli, copy, tmp_
     for number in (0, 2, 3):
         (copy / f"dataset_image/{FIRST_ID + number}.jpg").unlink()
     flags = ("--dataset", "mmsd", "--data_dir", copy, "--output_dir", tmp_path / "out")
-    assert cli("train", *QUICK, *flags).refused("3 of 12 rows (2 not_sarcastic, 1 sarcastic)")
+    assert cli("train", *QUICK, *flags).refused(TableError, "3 of 12 rows (2 not_sarcastic, 1 sarcastic)")
     assert "2 not_sarcastic, 1 sarcastic" in cli("dataset", *flags).err
     assert "| train | 4 | 2 | 1 | 1 |" in (tmp_path / "out/README.md").read_text()
 
@@ -217,7 +217,7 @@ def test_an_export_opens_with_no_code_and_without_its_sources(cli, copy, tmp_pat
     card = DatasetCard.load(out / "README.md")
     assert card.data.license == "unknown" and "The leaks" in card.text
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.iterdir())
-    assert cli("dataset", "--output_dir", out).refused("not an empty folder")
+    assert cli("dataset", "--output_dir", out).refused(OutputError)
 
 
 def test_in_the_demo_no_caption_or_scene_tells_alone_and_boxes_hold_the_object():

@@ -91,7 +91,7 @@ def test_a_words_effect_is_what_the_logit_loses_without_it(build):
     assert [one["effect"] for one in writing] == (
         [lost(writing="closed"), lost(writing="so")] if build is words_model else []
     )
-    alone = pytest.approx(detect.explain(post["text"])["probability"], abs=1e-6) if build is not tiny_model else None
+    alone = pytest.approx(detect.explain(post["text"])["probability"], abs=1e-6) if build is words_model else None
     assert (found["text_alone"] and found["text_alone"]["probability"]) == alone
     assert len(detect.explain(post | {"attributes": "sun"})["effects"]["attributes"]) == 1
 

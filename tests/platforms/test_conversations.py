@@ -382,8 +382,10 @@ def test_a_plain_tables_parents(tmp_path, column):
 
 
 def test_a_copy_in_another_process_finds_the_parents_with_or_without_the_database(tmp_path):
+    from ray import cloudpickle
+
     comments, _ = opened(written("reddit_dumps", tmp_path))
-    sent, path = pickle.dumps(comments), comments.rows.__self__.index.path
+    sent, path = cloudpickle.dumps(comments), comments.rows.__self__.index.path
     assert [row["context"] for _, row in pickle.loads(sent).rows()] == [TEXTS["2"], TEXTS["1"]]
     path.unlink()
     assert [row["context"] for _, row in pickle.loads(sent).rows()] == [TEXTS["2"], TEXTS["1"]]

@@ -207,6 +207,8 @@ def test_label_studio(saved, tmp_path):
             "annotations": annotations,
         }
 
+    (tmp_path / "my pics").mkdir()
+    (tmp_path / "my pics/a.png").touch()
     path = saved(task("Not sarcastic"), task("Sarcastic", "skip", "Sarcastic"), task(), task("yes", "no"))
     found = read(path)
     assert [post.label for post in found] == [0, 1, None, None] and isinstance(found[3].error, LabelError)
@@ -228,6 +230,7 @@ def test_label_studios_optional_question_leaves_the_other_whole(saved):
 @pytest.mark.parametrize("field", ["author_id", "public_metrics"])
 def test_a_table_with_some_of_xs_fields_keeps_its_rows_and_its_own_images(tmp_path, field):
     rows = [{"id": 1, "text": "a", field: 7, "photo": "a.png", "meta": meta, "errors": meta} for meta in ("", "seen")]
+    (tmp_path / "a.png").touch()
     assert seen(write_rows(tmp_path / "t.csv", rows), image_column="photo") == [("a", str(tmp_path / "a.png"))] * 2
 
 

@@ -176,7 +176,8 @@ def test_the_positive_share_is_given_before_and_after_sarcasm(cli):
         [found, *found["groups"]], [sincere.mean(), *sincere.groupby(frame.brand).mean()], strict=True
     ):
         low, high = figures["positive_after_interval"]
-        assert low <= truth <= high < figures["positive_before"]
+        assert figures["positive_after"] == pytest.approx(truth, abs=high - low) and high - low < 0.1
+        assert low < figures["positive_after"] < high < figures["positive_before"]
     assert found["rows_to_reread"] and is_positive[np.array(found["rows_to_reread"]) - 1].all()
 
     frame.assign(Mood=np.where(is_positive, 5, 2)).to_csv("scored.csv")

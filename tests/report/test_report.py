@@ -66,7 +66,7 @@ def test_the_verdicts_follow_the_threshold_that_predict_had(cli, feed, threshold
     flagged = feed.probability >= threshold
     feed.assign(prediction=np.where(flagged, "sarcastic", "not_sarcastic")).to_csv("scored.csv")
     found = report(cli)
-    assert found["called_sarcastic"] == flagged.sum() and found["threshold"] == pytest.approx(threshold, abs=0.006)
+    assert found["called_sarcastic"] == flagged.sum() and flagged.equals(feed.probability >= found["threshold"])
 
 
 def test_a_complete_column_of_labels_gives_the_share_and_the_trend(cli, feed):

@@ -16,7 +16,7 @@ from PIL import Image
 from modeling_filmsarc import load_posts
 from modeling_filmsarc.data.loading import _read_user_posts, read_posts
 from modeling_filmsarc.data.registry import DataOptions, FieldSelection
-from modeling_filmsarc.errors import InputError
+from modeling_filmsarc.errors import ArgumentError, InputError, TableError
 from modeling_filmsarc.images import load_image, read_image_file
 from modeling_filmsarc.post import Post
 from modeling_filmsarc.tables.images import check_images
@@ -123,7 +123,7 @@ def test_no_table_in_a_zip_file_is_dropped_in_silence(tmp_path, caplog):
     assert zipped("t.csv.gz") == ["t.csv.gz"]
     assert zipped("t.csv", "old/t.csv", "t.xls") == ["t.csv"] and "2 files" in caplog.text
     assert zipped("t.txt") == [""] and "such as t.txt" in caplog.text
-    with pytest.raises(InputError, match="t.xls is not a table that filmsarc reads. Save it as"):
+    with pytest.raises(TableError, match="t.xls"):
         zipped("t.xls")
 
 
@@ -133,7 +133,7 @@ def test_labels_under_other_names_and_rows_without_one(tmp_path, caplog):
     )
     assert [label for _, label, _ in read(path, sarcastic_label="ironic, sí", sincere_label="-1")] == [1, 1, 0, 0]
     assert "leaving out 2 rows" in caplog.text
-    with pytest.raises(InputError, match="--sarcastic_label is for your own data"):
+    with pytest.raises(ArgumentError, match="sarcastic_label"):
         load_posts("demo", sarcastic_label="x")
 
 

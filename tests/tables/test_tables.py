@@ -222,7 +222,7 @@ def test_an_xlsx_that_unpacks_past_the_limit_is_refused_unread(tmp_path, monkeyp
     monkeypatch.setattr("modeling_filmsarc.tables.excel.MAX_UNPACKED_BYTES", 1_000_000)
     openpyxl.Workbook().save(path := tmp_path / "t.xlsx")
     rezipped(path, lambda name, content: bytes(2_000_000) if "sheet1" in name else content)
-    with pytest.raises(InputError, match="unpacks to more than the limit"):
+    with pytest.raises(LimitError):
         read(path)
 
 
