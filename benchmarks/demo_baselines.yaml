@@ -1,4 +1,4 @@
-# Whether the four baselines that fuse text and picture learn the synthetic scenes, where neither tells alone.
+# Whether the four baselines that fuse text and image learn the synthetic scenes, where neither tells alone.
 title: Baselines on the demo
 flags: {dataset: demo, augment: false, eval_strategy: "no", save_strategy: "no", train_sampling_strategy: random, vision_learning_rate: 1.0e-3}
 rows:

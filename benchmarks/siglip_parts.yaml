@@ -4,6 +4,6 @@ flags: {preset: siglip, text_layers: 1, num_train_epochs: 1, metric_for_best_mod
 rows:
   - {name: All parts}
   - {name: No agreement, flags: {agreement: false}}
-  - {name: No picture dropout, flags: {picture_dropout: 0}}
+  - {name: No image dropout, flags: {picture_dropout: 0}}
   - {name: A GRU for FiLM, flags: {film_generator: gru, gru_size: 512, word_vectors: none}}
   - {name: Two encoders, flags: {attribute_layers: 1}}

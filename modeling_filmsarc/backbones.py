@@ -27,10 +27,17 @@ from .tagger import NOUNS, TaggerHead
 from .vision import get_family
 
 
+def split_revision(name: str) -> tuple[str, str | None]:
+    if os.path.exists(name):
+        return name, None
+    repo, _, revision = str(name).partition("@")
+    return repo, revision or None
+
+
 def hub_kwargs(name: str) -> dict[str, Any]:
     """Return the arguments of `from_pretrained` for a name."""
-    repo, _, revision = (name, "", "") if os.path.exists(name) else str(name).partition("@")
-    return {"pretrained_model_name_or_path": repo, "revision": revision or None}
+    repo, revision = split_revision(name)
+    return {"pretrained_model_name_or_path": repo, "revision": revision}
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
@@ -61,7 +68,7 @@ def load_vision_config(name: str, stages: int | None = None) -> PreTrainedConfig
     config = _load_config(name)
     # A classifier's thousand labels would be saved with every checkpoint.
     config.id2label, config.label2id = {0: "LABEL_0", 1: "LABEL_1"}, {"LABEL_0": 0, "LABEL_1": 1}
-    return _portable(get_family(config).encoder_config(config, stages))
+    return _reset_path_and_dtype(get_family(config).encoder_config(config, stages))
 
 
 def load_image_settings(name: str) -> dict[str, Any]:
@@ -69,7 +76,7 @@ def load_image_settings(name: str) -> dict[str, Any]:
     config = load_vision_config(name)
     family = get_family(config)
     settings: dict[str, Any] = {"image_size": config.image_size} if family.has_patches else {}
-    repo, revision = hub_kwargs(name).values()
+    repo, revision = split_revision(name)
     if not cached_file(repo, IMAGE_PROCESSOR_NAME, revision=revision, _raise_exceptions_for_missing_entries=False):
         return settings | family.image_settings
     with quiet():
@@ -82,12 +89,12 @@ def load_image_settings(name: str) -> dict[str, Any]:
     if processor.do_center_crop:
         crop_size = processor.crop_size["height"]
         return settings | {"image_size": crop_size, "crop_share": crop_size / size}
-    return settings | {"image_size": size, "whole_picture": True}
+    return settings | {"image_size": size, "whole_picture": True}  # resized without cropping
 
 
 def load_text_tower_config(name: str) -> PreTrainedConfig:
     dual_config = _load_config(name)
-    config = _portable(dual_config.text_config)
+    config = _reset_path_and_dtype(dual_config.text_config)
     if hasattr(dual_config, "projection_dim"):
         config.projection_dim = dual_config.projection_dim
     for key in ("bos_token_id", "eos_token_id"):  # SigLIP's unused defaults lie outside its vocabulary
@@ -162,12 +169,12 @@ def hide_progress_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 def _load_config(name: str) -> PreTrainedConfig:
     try:
         with quiet():
-            return _portable(AutoConfig.from_pretrained(**hub_kwargs(name), trust_remote_code=False))
+            return _reset_path_and_dtype(AutoConfig.from_pretrained(**hub_kwargs(name), trust_remote_code=False))
     except (OSError, ValueError) as error:
         raise CheckpointError(f"Cannot open {name}: {first_line(error)}") from None
 
 
-def _portable(config: PreTrainedConfig) -> PreTrainedConfig:
+def _reset_path_and_dtype(config: PreTrainedConfig) -> PreTrainedConfig:
     config.name_or_path = ""  # it would be saved, and may be a local path
     config.dtype = torch.float32  # training needs full precision, however the weights were stored
     return config

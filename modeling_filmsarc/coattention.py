@@ -2,7 +2,7 @@
 
 As in the paper there is no softmax. Unlike its authors' notebook, padding is masked on both sides.
 
-On the outputs of a full-depth RoBERTa, the paper's tanh saturates within a few steps, and its sum drowns `[CLS]`.
+On the outputs of a full-depth RoBERTa, the paper's tanh saturates, and Q_att grows much larger than `[CLS]`.
 With `scaled`, the scores are divided by the root of the hidden size, as in attention, and the sum becomes a mean.
 """
 
@@ -23,7 +23,7 @@ class CoAttention(nn.Module):
 
     def forward(self, p: Tensor, text_mask: Tensor, q: Tensor, attribute_mask: Tensor) -> Tensor:
         """Compute Q_att (batch, hidden) from P (batch, text tokens, hidden) and Q (batch, attribute tokens, hidden)."""
-        # Equation 4: alpha is the maximum of C over the text's positions.
+        # Equation 4: alpha is the maximum of C over the text's positions. Padding gets -1, the minimum of tanh.
         alpha = self.affinity(p, q).masked_fill(text_mask[:, :, None] == 0, -1).amax(dim=1)
         alpha = alpha.masked_fill(attribute_mask == 0, 0)
         if self.scaled:

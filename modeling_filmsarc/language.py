@@ -11,6 +11,7 @@ from .post import Post
 from .text import normalize_mentions, normalize_styles
 
 MARGIN = 8  # the lead in log-likelihood that another language needs, since a few words can look like any language
+ASCII_MARGIN = 20  # the same for ASCII text, since English names, slang and OCR noise often look foreign
 MAX_CHARACTERS = 1000  # inspected in a post
 MAX_POSTS = 5000  # inspected in a training set
 MIN_FRACTION, MIN_POSTS = 0.02, 5  # of those, for a language to count as learnt
@@ -40,12 +41,13 @@ def is_foreign(text: str, languages: Collection[str]) -> bool:
     words = _extract_words(text) if languages else []
     if not words:
         return False
-    english_words = sum(word in _ENGLISH_WORDS for word in words)
-    if "en" in languages and "".join(words).isascii() and english_words >= len(words) / 10:
+    may_be_english = "en" in languages and "".join(words).isascii()
+    if may_be_english and sum(word in _ENGLISH_WORDS for word in words) >= len(words) / 10:
         return False
     ranking = _rank_languages(words)
     best_score = ranking[0][1]
-    return all(score < best_score - MARGIN for code, score in ranking if code in languages)
+    margin = ASCII_MARGIN if may_be_english else MARGIN
+    return all(score < best_score - margin for code, score in ranking if code in languages)
 
 
 def find_languages(texts: Sequence[str]) -> list[str]:

@@ -1,24 +1,30 @@
 """Finding the tags by which an author marks a post as sarcastic, such as `/s` and `#sarcasm`.
 
-A model believes a tag, so a command's switch, a unit or a question about `/s` must not pass for one.
+The shipped models score any tagged post as sarcastic, so `dir /s`, `40 MB /s` and talk about `/s` must not match.
 """
 
 import re
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 SARCASM_TAG = "#sarcasm"  # the one spelling that a model sees
+MIN_ALTERNATION = 0.7  # the fraction of neighbouring letters whose case differs, in a mocking word
 MAX_CLOSING_ITEMS = 300  # hashtags, mentions, links and signs that may follow `#not`
 
 _CANDIDATE = re.compile(
     r"(?P<markup></?sarcasm>|</s>)"
+    # /s, /sarc and /sarcasm, also as ^/s, (/s) or */s*, but not inside a path or a URL
     r"|(?<![\w/<:])[\^(\[*_\\]{0,3}/s(?:arc(?:asm|astic)?)?(?![^\W_]|[/-]|\.\w)[)\]*_]{0,2}"
+    # #sarcasm, and its translations
     r"|#(?:sar[ck][aá]s(?:m(?:o|e|us|intended|alert)?|tic(?:[oa]|tweet)?|tisch|tique)"
     r"|iron(?:ie|[ií]a|isch|ique)|ir[oóô]nic[oa]|سخرية|تهكم)\b|#(?:व्यंग्य|कटाक्ष)(?!\S)|#(?:讽刺|反讽)(?:#|\b)"
-    r"|(?P<word>#(?:not|irony|ironic)\b)",
+    r"|(?P<ambiguous>#(?:not|irony|ironic)\b)",
     re.IGNORECASE,
 )
+# What may follow a closing hashtag: signs, hashtags, mentions and links.
 _CLOSING = re.compile(rf"(?:[^\w#@]|[#@]\w+\b|https?://\S+(?!\S)){{0,{MAX_CLOSING_ITEMS}}}+$")
+# What follows a tag that ends its clause: the end, a sign, a new sentence, or an aside such as "lol".
 _ENDS_CLAUSE = re.compile(r" *(?:$|[^\w /]|[A-Z]|(?i:lol|lmao|haha|obviously|of course|btw|edit|jk|https?)\b)")
+# What follows a tag that is talked about, as in "/s means sarcasm".
 _IS_SUBJECT = re.compile(r"[\"'`”’]|\s+(?:is|was|means?|stands|tags?|should|does|at the end)\b", re.IGNORECASE)
 # After these words a tag is talked about, and after a unit it means "per second".
 _MENTION_OR_UNIT = re.compile(
@@ -27,6 +33,13 @@ _MENTION_OR_UNIT = re.compile(
     r"|ft|rad|frames|requests|tokens|ops)|\d(?:[kmgt]i?b|[ck]?m))\s+$",
     re.IGNORECASE,
 )
+# Those words take no object in "just what I need", "nothing to worry about" or "oh no".
+_COMPLETE_PHRASE = re.compile(
+    r"\b(?:(?:what|all|\w*thing) (?:I|we|you|they|he|she|the|this|to)\b(?:\W+\w+){0,4}"
+    r"|not to \w+|(?:oh|hell),? \w+)\s+$",
+    re.IGNORECASE,
+)
+# A Windows command with its arguments, as in "dir C:\ /b /s".
 _COMMAND = re.compile(
     r"(?:\b(?:dir|shutdown|xcopy|robocopy|del|rmdir|rd|attrib|findstr|regsvr32|reg|cmd|msiexec|sfc|\w+\.exe)"
     r"|\s/[a-z]|\b[a-z]:\\\S*)(?: +\S*[\\/*]\S*)*\s+$",
@@ -38,7 +51,7 @@ _PLAIN_WORD = re.compile(r"(?<![\w#@/=.-])[A-Za-z]{2,}(?![\w/=-])")
 # The rules of cleaning version 1, which stored checkpoints keep.
 _LENIENT = re.compile(
     r"#sarcas(?:m|tic)\w*|(?<!\S)(?:</s>|/s|</?sarcasm>|/sarc(?:asm)?)(?=[.!]*(?:\s|$))"
-    r"|(?P<word>#(?:not|irony|ironic)\b)",
+    r"|(?P<ambiguous>#(?:not|irony|ironic)\b)",
     re.IGNORECASE,
 )
 _LENIENT_FOREIGN = re.compile(
@@ -52,8 +65,7 @@ def extract_tags(text: str) -> tuple[str, bool]:
     """Return the text without its sarcasm tags, and whether it had one. Alternating case counts as a tag."""
     tags = [match for match in _find_candidates(_CANDIDATE, text) if _is_tag(match)]
     untagged = _remove(text, tags)
-    # A hashtag that is only about sarcasm would look like the tag to the model.
-    untagged = _HASHTAG_ON_SARCASM.sub(_spell_as_word, untagged)
+    untagged = _HASHTAG_ON_SARCASM.sub(_disarm_hashtag, untagged)
     mocking_words = _find_mocking_words(untagged)
     if mocking_words:
         untagged = _PLAIN_WORD.sub(lambda word: word[0].lower() if word[0] in mocking_words else word[0], untagged)
@@ -68,7 +80,7 @@ def strip_lenient_tags(text: str, any_language: bool = False) -> str:
 
 
 def strip_all_tags(text: str) -> str:
-    """Remove the tags that any model believes, so that they earn it nothing in training or evaluation."""
+    """Remove the tags of every cleaning version, so that they cannot leak the label in training or evaluation."""
     untagged, has_tag = extract_tags(text)
     return strip_lenient_tags(untagged if has_tag else text, any_language=True)
 
@@ -76,10 +88,10 @@ def strip_all_tags(text: str) -> str:
 def _find_candidates(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
     """`#not` and `#irony` are also used as words, so they count only among the hashtags that close a post."""
     matches = list(pattern.finditer(text))
-    words = [match for match in matches if match["word"]]
-    last_words = words[-MAX_CLOSING_ITEMS - 1 :]  # no earlier one can close the post, and this keeps the time linear
-    closing = {match.start() for match in last_words if _CLOSING.match(text, match.end())}
-    return [match for match in matches if not match["word"] or match.start() in closing]
+    hashtags = [match for match in matches if match["ambiguous"]]
+    last_hashtags = hashtags[-MAX_CLOSING_ITEMS - 1 :]  # an earlier one cannot close the post
+    closing = {match.start() for match in last_hashtags if _CLOSING.match(text, match.end())}
+    return [match for match in matches if not match["ambiguous"] or match.start() in closing]
 
 
 def _is_tag(match: re.Match[str]) -> bool:
@@ -87,7 +99,8 @@ def _is_tag(match: re.Match[str]) -> bool:
     before = text[max(0, start - 80) : start].rpartition("\n")[2]
     if match["markup"]:
         return "<s>" not in before.lower()  # HTML's strike-through
-    if _IS_SUBJECT.match(text, end) or _MENTION_OR_UNIT.search(before) or _COMMAND.search(before):
+    is_object = _MENTION_OR_UNIT.search(before) and not _COMPLETE_PHRASE.search(before)
+    if is_object or _IS_SUBJECT.match(text, end) or _COMMAND.search(before):
         return False
     follows_word = before.rstrip()[-1:].isalnum()
     return not follows_word or bool(_ENDS_CLAUSE.match(text, end))
@@ -101,18 +114,25 @@ def _remove(text: str, matches: list[re.Match[str]]) -> str:
     return " ".join(" ".join(kept).split())
 
 
-def _spell_as_word(hashtag: re.Match[str]) -> str:
+def _disarm_hashtag(hashtag: re.Match[str]) -> str:
+    """Drop the `#` of a `#sarcasm` that is no tag, and all of `#SarcasmDetection`, which a model would take for one."""
     return hashtag[1] if hashtag[1].lower() in ("sarcasm", "sarcastic") else ""
 
 
 def _find_mocking_words(text: str) -> set[str]:
-    """Return the words in aLtErNaTiNg case, if they are more than a few names such as eBay and iPad."""
-    words = set()
-    for word in _PLAIN_WORD.findall(text):
-        if word[1:].islower() or word.isupper():
-            continue
-        changes = sum(first.islower() != second.islower() for first, second in pairwise(word))
-        if changes >= 0.7 * (len(word) - 1):
-            words.add(word)
-    lengths = [len(word) for word in words]
-    return words if sum(lengths) >= 7 and max(lengths) >= 5 else set()
+    """Return the words in aLtErNaTiNg case, if some run of them alternates more than "iPad WiFi" or "LaTeX" does."""
+    words = _PLAIN_WORD.findall(text)
+    for is_alternating, run in groupby(words, _is_alternating):
+        changes = list(map(_count_case_changes, run)) if is_alternating else [0]
+        if sum(changes) >= 7 or (sum(changes) >= 5 and max(changes) >= 4):
+            return set(filter(_is_alternating, words))
+    return set()
+
+
+def _is_alternating(word: str) -> bool:
+    is_ordinary = word[1:].islower() or word.isupper()
+    return not is_ordinary and _count_case_changes(word) >= MIN_ALTERNATION * (len(word) - 1)
+
+
+def _count_case_changes(word: str) -> int:
+    return sum(first.islower() != second.islower() for first, second in pairwise(word))

@@ -76,8 +76,8 @@ class Tagger(nn.Module):
             scores = nn.functional.linear(pooled.float(), self.weight.float(), self.bias.float())
         return scores.topk(self.top_k, dim=1).indices
 
-    def tokenize(self, tags: Tensor) -> Tokens:
+    def tokenize(self, word_indices: Tensor) -> Tokens:
         """Return the tokens that the processor would give for these words, with masked gaps between the words."""
-        boundaries = self.boundaries.expand(tags.shape[0], 2)
-        ids = torch.cat([boundaries[:, :1], self.spellings[tags].flatten(1), boundaries[:, 1:]], dim=1)
+        boundaries = self.boundaries.expand(word_indices.shape[0], 2)
+        ids = torch.cat([boundaries[:, :1], self.spellings[word_indices].flatten(1), boundaries[:, 1:]], dim=1)
         return Tokens(ids, (ids != NO_TOKEN).long())

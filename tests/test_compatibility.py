@@ -8,8 +8,8 @@ from helpers import probabilities, read_rows, without_package
 
 import modeling_filmsarc
 from modeling_filmsarc import FilmSarcPipeline, load_posts
-from modeling_filmsarc.errors import Code
-from modeling_filmsarc.inference.checkpoint import Checkpoint
+from modeling_filmsarc.errors import CheckpointError, Code
+from modeling_filmsarc.inference.checkpoint import Checkpoint, load_detector
 from modeling_filmsarc.report.scored_table import ScoredTable, ScoredTableOptions
 from modeling_filmsarc.switches import FORMAT_VERSION
 
@@ -102,6 +102,13 @@ def test_an_export_of_an_earlier_release_gives_its_scores(cli, release):
     rows = cli("predict", folder / "onnx", folder / "posts.csv").rows
     assert probabilities(rows) == pytest.approx(probabilities(stored), abs=1e-4)
     assert [row["prediction"] for row in rows] == [row["prediction"] for row in stored]
+
+
+def test_an_export_that_gives_only_logits_refuses_to_explain():
+    detect = load_detector(FIXTURES / "export_0_2/onnx")
+    assert detect({"text": "a day", "image": FIXTURES / "format_1/wide.png", "writing": ""})["attributes"]
+    with pytest.raises(CheckpointError):
+        detect.explain("a day")
 
 
 def test_the_sentences_of_an_earlier_scored_table_become_codes():

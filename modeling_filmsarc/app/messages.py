@@ -13,7 +13,7 @@ from ..errors import InputError, Message
 
 Reply = dict[str, Any]
 ASSETS = Path(__file__).with_name("assets")
-# The fields of the second tab, by the options that they stand for.
+# The fields of the tab "Many posts", by the options that they stand for.
 TABLE_FIELDS = {
     "text_column": "Text",
     "image_column": "Image",
@@ -38,7 +38,7 @@ _TEMPLATES.filters["percent"] = "{:.1%}".format
 
 
 class FieldError(InputError):
-    """An error that is shown at one field of the first tab."""
+    """An error that is shown at one field of the tab "One post"."""
 
     def __init__(self, field: str, text: str) -> None:
         super().__init__(text)
@@ -50,13 +50,14 @@ def render_template(name: str, **values: Any) -> str:
 
 
 def name_option(option: str) -> str | None:
+    """Return the web app's name for an option, or None if it has no such field."""
     if option == "pick":
         return "“Label a sample”"
     return f"the field “{TABLE_FIELDS[option]}”" if option in TABLE_FIELDS else None
 
 
 def error_reply(error: InputError) -> Reply:
-    """`fields` are those that the advice names, which the page reveals."""
+    """Return an error for the browser. It is shown at `field`, and the form unhides the `fields` that it names."""
     fields = [option for option in error.message.options if option in TABLE_FIELDS]
     return {"message": error.message.render(name_option), "field": getattr(error, "field", None), "fields": fields}
 

@@ -1,4 +1,4 @@
-"""The first tab: one post, its verdict, and the reasons."""
+"""The tab "One post": a post, its verdict, and the reasons."""
 
 import io
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The second tab: previewing an uploaded table with a guess at each column's role, and scoring it."""
+"""The tab "Many posts": previewing an uploaded table with a guess at each column's role, and scoring it."""
 
 import logging
 import re

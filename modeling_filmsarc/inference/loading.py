@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 from transformers.initialization import no_init_weights
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from ..backbones import copy_weights, hub_kwargs, load_tokenizer, quiet
+from ..backbones import copy_weights, hub_kwargs, load_tokenizer, quiet, split_revision
 from ..configuration_filmsarc import TASK, FilmSarcConfig
 from ..errors import CheckpointError, NetworkError, first_line
 from ..modeling_filmsarc import FilmSarcModel
@@ -121,7 +121,7 @@ def is_backbone_weight(name: str) -> bool:
 
 def download_backbone(backbone: str, *extra_files: str) -> str:
     """Return a backbone's folder in the Hub's cache. At a pinned commit, a cached file needs no request."""
-    repo, revision = hub_kwargs(backbone).values()
+    repo, revision = split_revision(backbone)
     files = ("config.json", "model.safetensors", *extra_files)
     missing = [file for file in files if not try_to_load_from_cache(repo, file, revision=revision)]
     try:

@@ -32,10 +32,10 @@ class RunRecord:
         self.checkpoint = checkpoint
         self.settings = {name: settings[name] for name in _SHOWN_SETTINGS if settings.get(name) is not None}
         self.results = results if "test_f1" in results else {}
-        self.datasets: list[Any] = datasets if isinstance(datasets, list) else [datasets]  # None for a user's file
-        self.hub_datasets = list(
-            filter(None, (DATASETS[name].hub_id if name in DATASETS else name for name in self.datasets))
-        )
+        # Each is a name from the registry, a Hub id, or None for a user's own file.
+        self.datasets: list[Any] = datasets if isinstance(datasets, list) else [datasets]
+        hub_ids = [DATASETS[name].hub_id if name in DATASETS else name for name in self.datasets]
+        self.hub_datasets = list(filter(None, hub_ids))
         self.base_models = [name.partition("@")[0] for name in checkpoint.base_models]
         self.is_demo = self.datasets == ["demo"]
 
@@ -52,9 +52,7 @@ class RunRecord:
         return [*notices, *self.checkpoint.scoring_config.cautions]
 
     def describe_test_set(self, processor: Preprocessor) -> str:
-        names = (
-            DATASETS[name].title if name in DATASETS else name or "the author's own posts" for name in self.datasets
-        )
+        names = map(_dataset_title, self.datasets)
         leak = ", with the whitespace leak open" if processor.text_cleaning == "leaky" else ""
         return f"{self.results['test_rows']:,} test posts of {' and '.join(dict.fromkeys(names))}{leak}"
 
@@ -68,7 +66,7 @@ def make_model_card(
     examples: list[Any],
     answers: list[Any],
 ) -> ModelCard:
-    """`answers` holds the detector's two labels for each example."""
+    """Fill the template. For each example, `answers` holds the detector's answer with `top_k=None`."""
     config, processor = detector.config, detector.processor
     metadata = _metadata(record, processor, repo, licence)
     metadata["widget"] = _widget(detector, examples)
@@ -76,6 +74,8 @@ def make_model_card(
     post = {key: repr(value) for key, value in examples[0].items()}
     if "image" in post:
         post["image"] = f"hf_hub_download({repo!r}, {post['image']}{revision_argument})"
+    is_head_correction = record.results.get("epochs") == 0
+    recipe = {"fine-tuning": "head correction"} if is_head_correction else record.settings
     training = {
         "parameters": f"{detector.model.num_parameters():,}",
         "base models": ", ".join(record.base_models) or None,
@@ -84,7 +84,7 @@ def make_model_card(
         "attribute_layers": getattr(config.attribute_config, "num_hidden_layers", None),
         "text_cleaning": processor.text_cleaning,
         "training posts": record.results.get("train_rows"),
-        **(record.settings if record.results.get("epochs") != 0 else {"fine-tuning": "head correction"}),
+        **recipe,
         "epochs run": record.results.get("epochs") or None,
         "temperature": round(config.temperature, 4),
         "threshold": round(config.threshold, 4),
@@ -99,27 +99,33 @@ def make_model_card(
         config=config,
         processor=processor,
         max_posts=MAX_POSTS,
-        examples=[(example, both[0]) for example, both in zip(examples, answers, strict=True)],
+        examples=[(example, ranked[0]) for example, ranked in zip(examples, answers, strict=True)],
         escape=escape_markdown,
         shipped_card=_shipped_card(record.checkpoint),
         results=_results_table(record.results),
-        test_set=record.results and record.describe_test_set(processor),
+        test_set=record.describe_test_set(processor) if record.results else "",
         majority=record.results.get("test_majority_accuracy"),
         training=training,
         is_benchmark=MMSD_HUB_ID in record.hub_datasets,
     )
 
 
+def _dataset_title(name: str | None) -> str:
+    if name is None:
+        return "the author's own posts"
+    return DATASETS[name].title if name in DATASETS else name
+
+
 def _widget(detector: Any, examples: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The widget shows only a text, so its output is that of the text alone, where the model can score that."""
+    """Return the widget's examples. It shows only a text, so each is scored without its image."""
     if detector.config.needs_image or detector.config.needs_attributes:
         return []
     texts = dict.fromkeys(" ".join(post["text"].split()) for post in examples if "context" not in post)
     answers = {text: detector(text, top_k=None) for text in texts}
     return [
-        {"text": text, "output": [{"label": answer["label"], "score": round(answer["score"], 4)} for answer in both]}
-        for text, both in answers.items()
-        if both[0]["label"]
+        {"text": text, "output": [{"label": answer["label"], "score": round(answer["score"], 4)} for answer in ranked]}
+        for text, ranked in answers.items()
+        if ranked[0]["label"]
     ]
 
 

@@ -28,9 +28,7 @@ class LinearBaseline(NamedTuple):
 
 LINEAR_BASELINES = {
     "ngrams": LinearBaseline("Linear, on word n-grams", ["film", "coattention"], (0.3, 1, 3, 10, 30)),
-    "pictures": LinearBaseline(
-        "Linear, on frozen picture features", ["coattention", "cls"], (1e-4, 1e-3, 1e-2, 0.1, 1)
-    ),
+    "pictures": LinearBaseline("Linear, on frozen image features", ["coattention", "cls"], (1e-4, 1e-3, 1e-2, 0.1, 1)),
 }
 
 

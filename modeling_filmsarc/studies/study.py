@@ -93,8 +93,9 @@ class Study:
         return write_tables(self.folder, self.title, footnote, summaries, len(self.folds), overwrite)
 
     def _seeds(self, row: GridRow) -> list[int]:
-        """A linear fit does not depend on the seed."""
-        return [] if row.is_quoted else self.seeds[:1] if row.baseline in LINEAR_BASELINES else self.seeds
+        if row.is_quoted:
+            return []
+        return self.seeds[:1] if row.baseline in LINEAR_BASELINES else self.seeds  # a linear fit has no randomness
 
     def _run_folder(self, row: GridRow, seed: int, fold: Fold) -> Path:
         return self.folder / row.folder / (f"seed-{seed}-fold-{fold[0] + 1}-of-{fold[1]}" if fold else f"seed-{seed}")
@@ -145,6 +146,7 @@ class EpochTimer(TrainerCallback):
 
 def fit_linear_baseline(name: str, settings: Settings) -> None:
     """Fit a logistic regression on the posts of a training run, and leave the same result files."""
+    output_dir.prepare_output_dir(settings)
     output_dir.find_checkpoint_to_resume(settings)
     posts = load_run_posts(settings)
     check_labels(posts, settings)

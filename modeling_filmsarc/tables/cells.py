@@ -68,10 +68,16 @@ def parse_number(cell: object) -> float:
 
 
 def parse_list(cell: Any) -> Any:
-    """Parse a list of strings that pandas, NumPy or JSON has written into one cell. Any other cell stays as it is."""
-    if not (isinstance(cell, str) and cell[:1] == "[" and re.fullmatch(r"\[[\s,]*\]\s*", _LIST_ITEM.sub("", cell))):
+    """Parse a list of strings that JSON, pandas or NumPy has written into one cell. Any other cell stays as it is."""
+    if not (isinstance(cell, str) and cell.startswith("[")):
         return cell
-    return [re.sub(r"\\([\\'\"/])", r"\1", single or double) for single, double in _LIST_ITEM.findall(cell)]
+    without_items = _LIST_ITEM.sub("", cell)
+    if not re.fullmatch(r"\[[\s,]*\]\s*", without_items):
+        return cell
+    if isinstance(from_json := parse_json(cell), list):
+        return from_json
+    items = [single_quoted or double_quoted for single_quoted, double_quoted in _LIST_ITEM.findall(cell)]
+    return [re.sub(r"\\([\\'\"/])", r"\1", item) for item in items]
 
 
 def parse_json(cell: Any) -> Any:
@@ -83,7 +89,7 @@ def parse_json(cell: Any) -> Any:
 
 
 def nested_getter(path: str, rows: Iterable[Cells]) -> Getter | None:
-    """Return a getter for a JMESPath expression, or None if it is none or finds nothing in these rows."""
+    """Return a getter for a JMESPath expression, or None if it is invalid or finds nothing in these rows."""
 
     def search(row: Cells) -> Any:
         try:
@@ -108,10 +114,10 @@ class LabelParser:
     """
 
     def __init__(self, sincere: str | None = None, sarcastic: str | None = None, class_names: Sequence[str] = ()):
-        no, yes = ({_label_key(name) for name in (names or "").split(",")} - {""} for names in (sincere, sarcastic))
-        if no & yes:
-            raise ArgumentError(f"The label {min(no & yes)!r} is named as both sarcastic and sincere.")
-        self.labels = _LABEL_NAMES | dict.fromkeys(no, 0) | dict.fromkeys(yes, 1)
+        sincere_keys, sarcastic_keys = _parse_label_names(sincere), _parse_label_names(sarcastic)
+        if conflicts := sincere_keys & sarcastic_keys:
+            raise ArgumentError(f"The label {min(conflicts)!r} is named as both sarcastic and sincere.")
+        self.labels = _LABEL_NAMES | dict.fromkeys(sincere_keys, 0) | dict.fromkeys(sarcastic_keys, 1)
         if class_names:
             self.labels |= self._class_numbers(class_names)
 
@@ -127,7 +133,7 @@ class LabelParser:
             return self.labels[_label_key(cell)]
         if is_null(cell) or normalize_name(cell) == UNSURE:
             return None
-        if parse_number(cell) <= 1:
+        if parse_number(cell) <= 1:  # false for NaN
             return parse_number(cell)
         raise LabelError(
             f"the label {str(cell)[:40]!r} is not a number from 0 to 1, true/false, yes/no or a label's name.",
@@ -135,6 +141,7 @@ class LabelParser:
         )
 
     def _class_numbers(self, names: Sequence[str]) -> dict[str, int]:
+        """Map the indices of a `ClassLabel` to labels. Of two classes, one known name settles both."""
         keys = [_label_key(name) for name in names]
         known = {str(number): self.labels[key] for number, key in enumerate(keys) if key in self.labels}
         if len(known) == len(names) and len(set(known.values())) == 2:
@@ -147,7 +154,11 @@ class LabelParser:
         if not known:
             logger.warning("Taking the label %r for sarcastic, and %r for not sarcastic.", names[1], names[0])
         is_reversed = any(int(number) != label for number, label in known.items())
-        return {"0": 1, "1": 0} if is_reversed else {}
+        return {"0": 1, "1": 0} if is_reversed else {"0": 0, "1": 1}
+
+
+def _parse_label_names(names: str | None) -> set[str]:
+    return {_label_key(name) for name in (names or "").split(",")} - {""}
 
 
 def _label_key(cell: object) -> str:

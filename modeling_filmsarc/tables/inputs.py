@@ -64,7 +64,7 @@ class TableOpener:
         return Source.from_table(table.unwrap(), folder)
 
     def select_post_files(self, files: list[Path]) -> list[Path]:
-        """Return the files that hold the posts, if the folder is a known kind of archive."""
+        """A hook for `PostOpener`, which returns the files of posts in a platform's archive."""
         return []
 
     def _open_file(self, path: Path, name: str, folder: Path) -> list[Source]:
@@ -85,51 +85,36 @@ class TableOpener:
             _check_room(sum(member.file_size for member in members), room, name)
             archive.extractall(folder, [member for member in members if not member.filename.startswith("__MACOSX/")])
         entries = list(folder.iterdir())
-        return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+        is_wrapper = len(entries) == 1 and entries[0].is_dir() and entries[0].name.lower() not in SPLIT_NAMES
+        return entries[0] if is_wrapper else folder
 
     def _open_folder(self, folder: Path, name: str, is_zip: bool = False) -> list[Source]:
+        """Try each layout in turn: a saved dataset, an archive, split files, an `imagefolder`, tables, and images."""
+
         def open_tables(paths: list[Path]) -> list[Source]:
-            names = [str(Path(name, path.relative_to(folder))) for path in paths]
-            opened = map(self._open_file, paths, names, [path.absolute().parent for path in paths])
-            return [source for sources in opened for source in sources]
+            sources = []
+            for path in paths:
+                sources += self._open_file(path, str(Path(name, path.relative_to(folder))), path.absolute().parent)
+            return sources
 
         if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
             if is_zip:  # its index may name any file
                 raise TableError(f"{name} is a saved dataset. Unpack it, or save it as Parquet.")
             return _open_saved_dataset(folder, name)
+
         top_tables = [path for path in _list_files(folder, "*") + _list_files(folder, "data/*") if _is_table(path)]
-        if posts := open_tables(self.select_post_files(top_tables)):
-            return [source for source in posts if source.count] or posts[:1]
+        if archive_sources := open_tables(self.select_post_files(top_tables)):
+            return [source for source in archive_sources if source.count] or archive_sources[:1]
         if splits := _find_split_files(top_tables, name):
             return [replace(source, split=split) for path, split in splits for source in open_tables([path])]
-
-        # A row names its image by a path that outlasts the command, or else by its place in the archive.
-        start = folder if is_zip else Path()
         if metadata := [path for path in _list_files(folder, "**/metadata.*") if _is_table(path)]:
             return [
-                _with_file_names(source, path, folder, start) for path in metadata for source in open_tables([path])
+                _with_file_names(source, path, folder, is_zip) for path in metadata for source in open_tables([path])
             ]
 
-        files = _list_files(folder, "**/*")
-        images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-        chosen = [path for path in top_tables if path.suffix.lower() != ".txt"]
-        if chosen and images and not is_zip:
-            raise TableError(
-                f"{name} is a folder with both images and tables, and no table named train, validation or test. "
-                f"Name the table, such as {chosen[0]}, or move it out to read only the images."
-            )
-        # A table in an unsupported format is opened like any other, which tells the user how to save it.
-        candidates = [path for path in files if _is_table(path) or path.suffix.lower() in _UNSUPPORTED_TABLES]
-        if not chosen and (is_zip or not images):
-            nested = [path for path in candidates if path.suffix.lower() != ".txt"]
-            chosen = [path for path in nested if _is_table(path)] or nested
-        if not (chosen or images):
-            raise TableError(f"{name} holds no table and no image.")
-        unread = sorted(set(candidates) - set(chosen))
-        if unread := [path for path in unread if normalize_name(path.stem) not in ("readme", "license")]:
-            message = "%s: leaving out %s files that may be tables, such as %s. To read one, name it alone."
-            logger.warning(message, name, len(unread), unread[0].relative_to(folder))
-        return open_tables(chosen) or [_image_folder(images, folder, name, start)]
+        images = [path for path in _list_files(folder, "**/*") if path.suffix.lower() in IMAGE_SUFFIXES]
+        tables = _choose_tables(folder, name, top_tables, bool(images), is_zip)
+        return open_tables(tables) or [_image_folder(images, folder, name, is_zip)]
 
 
 def dataset_sources(data: object, name: str, folder: Path | None) -> list[Source]:
@@ -137,6 +122,33 @@ def dataset_sources(data: object, name: str, folder: Path | None) -> list[Source
     if not isinstance(data, dict):
         return [Source.from_dataset(name, data, folder)]
     return [Source.from_dataset(f"{name} {key}", data[key], folder, SPLIT_NAMES.get(key.lower())) for key in data]
+
+
+def _choose_tables(folder: Path, name: str, top_tables: list[Path], has_images: bool, is_zip: bool) -> list[Path]:
+    """Return the tables at the top of the folder or else those in its subfolders, and report any others."""
+    tables = [path for path in top_tables if path.suffix.lower() != ".txt"]
+    if tables and has_images and not is_zip:
+        raise TableError(
+            f"{name} is a folder with both images and tables, and no table named train, validation or test. "
+            f"Name the table, such as {tables[0]}, or move it out to read only the images."
+        )
+    # A table in an unsupported format is opened like any other, which tells the user how to save it.
+    candidates = [
+        path for path in _list_files(folder, "**/*") if _is_table(path) or path.suffix.lower() in _UNSUPPORTED_TABLES
+    ]
+    if not tables and (is_zip or not has_images):
+        nested = [path for path in candidates if path.suffix.lower() != ".txt"]
+        tables = list(filter(_is_table, nested)) or nested
+    if not (tables or has_images):
+        raise TableError(f"{name} holds no table and no image.")
+
+    others = [
+        path for path in candidates if path not in tables and normalize_name(path.stem) not in ("readme", "license")
+    ]
+    if others:
+        message = "%s: leaving out %s files that may be tables, such as %s. To read one, name it alone."
+        logger.warning(message, name, len(others), others[0].relative_to(folder))
+    return tables
 
 
 def _open_saved_dataset(folder: Path, name: str) -> list[Source]:
@@ -181,33 +193,36 @@ def _split_from_path(path: Path) -> str | None:
     return next(filter(None, (SPLIT_NAMES.get(part.lower()) for part in path.parent.parts)), None)
 
 
-def _image_folder(paths: list[Path], folder: Path, name: str, start: Path) -> Source:
-    """As in an `imagefolder`, the subfolders name the split and the label."""
+def _image_folder(paths: list[Path], folder: Path, name: str, is_zip: bool) -> Source:
+    """Make a post of each image. As in an `imagefolder`, the subfolders name the split and the label.
+
+    Paths start at the root of a zip file, which is unpacked only for a while, and otherwise at the working directory.
+    """
     records = []
     for path in paths:
         relative = path.relative_to(folder)
-        record = {"text": "", "image": str(relative if start == folder else path)}
+        record = {"text": "", "image": str(relative if is_zip else path)}
         if labels := [part for part in relative.parent.parts if part.lower() not in SPLIT_NAMES]:
             record["label"] = labels[-1]
         if split := _split_from_path(relative):
             record["split"] = split
         records.append(record)
-    return Source.from_records(name, records, start)
+    return Source.from_records(name, records, folder if is_zip else Path())
 
 
-def _with_file_names(source: Source, metadata: Path, folder: Path, start: Path) -> Source:
-    """An `imagefolder`'s metadata names its images in `file_name`."""
+def _with_file_names(source: Source, metadata: Path, folder: Path, is_zip: bool) -> Source:
+    """Add the column `image` to an `imagefolder`'s metadata, from its column `file_name`."""
     source = replace(source, split=_split_from_path(metadata.relative_to(folder)))
     column = source.find_column("file_name")
     if source.find_column("image") or not column:
         return source
-    parent = metadata.parent.relative_to(folder) if start == folder else metadata.parent
+    parent = metadata.parent.relative_to(folder) if is_zip else metadata.parent
 
     def rows() -> Iterator[Row]:
         for number, row in source.rows():
             yield number, row | {"image": str(parent / str(row[column])) if row.get(column) else None}
 
-    return replace(source, rows=rows, columns=[*source.columns, "image"], folder=start)
+    return replace(source, rows=rows, columns=[*source.columns, "image"], folder=folder if is_zip else Path())
 
 
 def _open_compressed(path: Path) -> IO[bytes]:
@@ -221,7 +236,7 @@ def _open_compressed(path: Path) -> IO[bytes]:
 
 
 def _save_stream(stream: IO[bytes], name: str, suffix: str, sandbox: Sandbox | None) -> Path:
-    """A table is read more than once, so a stream has to become a file."""
+    """Copy a stream into a temporary file, since a table is read more than once."""
     folder, room = _new_folder(sandbox)
     path = folder / "posts"
     with path.open("wb") as file:
@@ -231,7 +246,7 @@ def _save_stream(stream: IO[bytes], name: str, suffix: str, sandbox: Sandbox | N
     return path.rename(path.with_suffix(suffix or _sniff_suffix(path)))
 
 
-@cache
+@cache  # it can be read only once
 def _save_standard_input(stream: IO[bytes]) -> Path:
     return _save_stream(stream, "standard input", "", None)
 

@@ -11,6 +11,8 @@ from tqdm.auto import tqdm
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
 from transformers.integrations import get_reporting_integration_callbacks
 
+from ..tables.cells import unique_name
+
 logger = logging.getLogger(__name__)
 
 _PRECISIONS = {"no": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -47,7 +49,8 @@ class RunProgress(TrainerCallback):
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         metrics = {name.removeprefix("eval_"): value for name, value in kwargs["metrics"].items()}
-        names = ["loss", "f1", "accuracy", "auc", *(name for name in metrics if name.endswith(" auc"))]
+        per_dataset = [name for name in metrics if name.endswith(" auc")]  # such as "tweets.csv auc"
+        names = ["loss", "f1", "accuracy", "auc", *per_dataset]
         values = "  ".join(f"{name} {metrics[name]:.4f}" for name in names)
         tqdm.write(f"Epoch {state.epoch or 0:.3g}, validation: {values}", sys.stderr)
 
@@ -56,7 +59,7 @@ class RunProgress(TrainerCallback):
 
 
 class StopWhenPerfect(TrainerCallback):
-    """The first of the best epochs is kept, so nothing that follows a perfect one can change the model."""
+    """Stops when the validation metric reaches 1, since no later epoch could replace that one as the best."""
 
     def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if args.greater_is_better and state.best_metric == 1 and state.global_step < state.max_steps:
@@ -73,12 +76,15 @@ class DeferredTrackers:
         tracker_classes = tuple(get_reporting_integration_callbacks(trainer.args.report_to))
         for callback in trainer.callback_handler.callbacks:
             if isinstance(callback, tracker_classes):
+                # Patch the instance, so that the Trainer's own call only queues the real one.
                 vars(callback)["on_train_end"] = partial(self._defer, callback.on_train_end)
 
     def finish(self, results: dict[str, Any]) -> None:
         numbers = {name: value for name, value in results.items() if isinstance(value, int | float)}
+        suffixes: list[str] = []
         for dataset, metrics in results.get("datasets", {}).items():
-            numbers |= {f"{name}_{Path(dataset).stem}": value for name, value in metrics.items()}
+            suffixes.append(unique_name(Path(dataset).stem, suffixes))
+            numbers |= {f"{name}_{suffixes[-1]}": value for name, value in metrics.items()}
         self.trainer.log(numbers)
         for on_train_end in self.deferred:
             on_train_end()

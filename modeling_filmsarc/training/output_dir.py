@@ -1,4 +1,4 @@
-"""The rules of `--output_dir`, and the record of settings by which one run is never taken for another.
+"""Protecting `--output_dir`, and resuming a run only when its settings and its data match.
 
 A run replaces only what a run wrote. A finished run stays whole until the next one has finished too, and an
 unfinished one resumes where it stopped.
@@ -27,6 +27,7 @@ from .settings import MODEL_FLAGS, Settings, own_defaults
 PENDING_FILE = "unfinished_settings.json"  # becomes SETTINGS_FILE at the end
 STATE_FILE = "trainer_state.json"
 _STAGING_FOLDER = ".finished"  # holds a complete result while its files are moved into place
+_MANIFEST_FILE = PENDING_FILE  # in that folder, the list of those files
 _RESULT_FILES = (
     *(path.name for path in Path(__file__).parents[1].glob("[!_]*.py")),
     *(RESULTS_FILE, SETTINGS_FILE, PREDICTIONS_FILE, SEEN_FILE, ADAPTERS_FILE, STATE_FILE),
@@ -42,8 +43,8 @@ _INCIDENTAL_FLAGS = {
 }
 
 
-def find_checkpoint_to_resume(settings: Settings) -> str | None:
-    """Check that the run may write into its folder, and return the checkpoint to resume from, if there is one."""
+def prepare_output_dir(settings: Settings) -> None:
+    """Check that the run may write into its folder, and complete a save that was interrupted."""
     folder = settings.output_dir
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise OutputError(f"--output_dir {folder} is not a folder.")
@@ -53,32 +54,42 @@ def find_checkpoint_to_resume(settings: Settings) -> str | None:
         _move_into_place(folder)
     _refuse_foreign_files(folder)
 
-    requested = settings.training.resume_from_checkpoint or "false"
-    named = None if requested.lower() in ("true", "false") else Path(requested)
-    if named and not _is_complete(named):
-        raise ArgumentError(f"--resume_from_checkpoint {named} is not a complete checkpoint-N folder.")
-    saved = list(filter(_is_complete, _checkpoints(folder)))
+
+def find_checkpoint_to_resume(settings: Settings) -> str | None:
+    """Return the checkpoint to resume from, or None to start anew. Refuse to replace another run."""
+    folder = settings.output_dir
+    resume_flag = (settings.training.resume_from_checkpoint or "").lower()
+    explicit = None if resume_flag in ("", "true", "false") else Path(str(settings.training.resume_from_checkpoint))
+    if explicit and not _is_complete(explicit):
+        raise ArgumentError(f"--resume_from_checkpoint {explicit} is not a complete checkpoint-N folder.")
     if settings.run.overwrite_output_dir:
-        return _check_optimizer_state(named, settings) if named else None
-    if (folder / RESULTS_FILE).exists() and not (saved and (folder / PENDING_FILE).exists()):
+        return _check_optimizer_state(explicit, settings) if explicit else None
+
+    checkpoints = list(filter(_is_complete, _checkpoints(folder)))
+    has_unfinished_run = checkpoints and (folder / PENDING_FILE).exists()
+    if (folder / RESULTS_FILE).exists() and not has_unfinished_run:
         raise OutputError(
             f"{folder} holds a finished run. Choose another --output_dir, or pass --overwrite_output_dir."
         )
-    if not (named or saved):
-        if requested.lower() == "true":
+    if explicit:
+        return _check_optimizer_state(explicit, settings)
+    if not checkpoints:
+        if resume_flag == "true":
             raise ArgumentError(f"{folder} has no checkpoint to resume from.")
         return None
-    if not named and (changed := changed_settings(settings)):
+    if resume_flag == "false":
+        raise _other_run_error(folder, "checkpoints")
+    if changed := changed_settings(settings):
         raise _other_run_error(folder, f"other values of {', '.join(changed[:8])}")
-    return _check_optimizer_state(named or saved[-1], settings)
+    return _check_optimizer_state(checkpoints[-1], settings)
 
 
 def begin_run(settings: Settings, posts: list[Post], resume_from: str | None) -> None:
     """Record the run. Every process checks, and one writes."""
     folder = settings.output_dir
     posts_hash = sha256(json.dumps([(post.split, post.label, post.digest()) for post in posts]).encode())
-    is_repeated = resume_from and resume_from != str(Path(settings.training.resume_from_checkpoint or ""))
-    if is_repeated and _read_record(folder).get("posts_hash", posts_hash) != posts_hash:
+    is_auto_resume = resume_from and resume_from != str(Path(settings.training.resume_from_checkpoint or ""))
+    if is_auto_resume and _read_record(folder).get("posts_hash", posts_hash) != posts_hash:
         raise _other_run_error(folder, "other posts, labels or images")
     if settings.training.should_save:
         if not resume_from:
@@ -93,7 +104,7 @@ def finish_run(settings: Settings) -> Iterator[Path]:
     with atomic_folder(folder / _STAGING_FOLDER) as staging:
         yield staging
         shutil.copyfile(folder / PENDING_FILE, staging / SETTINGS_FILE)
-        write_json(staging / PENDING_FILE, {"files": [path.name for path in staging.iterdir()]})
+        write_json(staging / _MANIFEST_FILE, {"files": [path.name for path in staging.iterdir()]})
     _move_into_place(folder)
     if not settings.run.keep_checkpoints:
         _remove_checkpoints(folder)
@@ -102,8 +113,8 @@ def finish_run(settings: Settings) -> Iterator[Path]:
 def changed_settings(settings: Settings) -> list[str]:
     """Return the flags in which the run in `output_dir` differs. A flag that it did not record had its default."""
     now, before = _make_record(settings), own_defaults() | _read_record(settings.output_dir)
-    ever_flags = now.keys() | before.keys() & vars(settings.training).keys()
-    compared = ever_flags - _INCIDENTAL_FLAGS - {"uses_own_posts"}
+    earlier_training_flags = before.keys() & vars(settings.training).keys()
+    compared = (now.keys() | earlier_training_flags) - _INCIDENTAL_FLAGS - {"uses_own_posts"}
     return sorted(name for name in compared if before.get(name) != now.get(name))
 
 
@@ -112,13 +123,14 @@ def _make_record(settings: Settings) -> dict[str, Any]:
     unused = MODEL_FLAGS - settings.given.keys() if parent else set()  # a parent keeps its own architecture
     record = {name: value for name, value in settings.values.items() if name not in _INCIDENTAL_FLAGS | unused}
     record |= {"seed": settings.training.seed, "data_seed": settings.data_seed}
-    # Later, nobody could tell the folder `data/posts` from a Hub id.
+    # Record now which datasets are public, since a local path such as `data/posts` looks like a Hub id.
     public = [name if name in DATASETS or local_path(name) is None else None for name in datasets]
     hashes = list(map(file_sha256, datasets))
     lists: dict[str, list[Any]] = {"dataset": datasets, "public_dataset": public, "table_sha256": hashes}
     record |= {name: values[0] if len(datasets) == 1 else values for name, values in lists.items()}
 
-    record["uses_own_posts"] = not DATASETS.keys() >= set(datasets) or bool(parent and parent.uses_own_posts)
+    has_own_dataset = any(name not in DATASETS for name in datasets)
+    record["uses_own_posts"] = has_own_dataset or bool(parent and parent.uses_own_posts)
     backbones = [settings.model.text_model, *([settings.model.vision_model] if settings.model.reads_images else [])]
     on_hub = [name for name in backbones if name not in TINY_TEXT_MODELS and not Path(name).exists()]
     record["base_models"] = parent.base_models if parent else on_hub
@@ -130,15 +142,20 @@ def _read_record(folder: Path) -> dict[str, Any]:
 
 
 def _move_into_place(folder: Path) -> None:
-    """Nothing opens a folder without its config, so that goes first and comes back last. This can be repeated."""
-    staging, last = folder / _STAGING_FOLDER, (RESULTS_FILE, "config.json")
-    if any((staging / name).exists() for name in last):
-        new = read_json(staging / PENDING_FILE)["files"]
-        old = [path.name for path in folder.iterdir() if _matches(path, _RESULT_FILES)]
-        for name in (*reversed(last), *old):
-            if name not in new or (staging / name).exists():
+    """Install the staged files. config.json is deleted first and installed last, so a partial folder cannot load.
+
+    Calling this again after an interruption completes the work.
+    """
+    staging, commit_files = folder / _STAGING_FOLDER, (RESULTS_FILE, "config.json")
+    if any((staging / name).exists() for name in commit_files):
+        new_files = read_json(staging / _MANIFEST_FILE)["files"]
+        old_files = [path.name for path in folder.iterdir() if _matches(path, _RESULT_FILES)]
+        for name in (*reversed(commit_files), *old_files):
+            is_installed = name in new_files and not (staging / name).exists()
+            if not is_installed:
                 (folder / name).unlink(missing_ok=True)
-        for name in sorted(new, key=lambda name: last.index(name) if name in last else -1):
+        other_files = [name for name in new_files if name not in commit_files]
+        for name in (*other_files, *commit_files):
             if (staging / name).exists():
                 (staging / name).replace(folder / name)
     (folder / PENDING_FILE).unlink(missing_ok=True)
@@ -146,7 +163,7 @@ def _move_into_place(folder: Path) -> None:
 
 
 def _refuse_foreign_files(folder: Path) -> None:
-    """The Trainer, too, deletes any folder whose name begins like a checkpoint's."""
+    """Refuse files that no run wrote and that a run would destroy. The Trainer deletes old `checkpoint-N` folders."""
     holds_run = bool(_read_record(folder).keys() & {"preset", "dataset"})
 
     def is_at_risk(path: Path) -> bool:
@@ -163,7 +180,7 @@ def _refuse_foreign_files(folder: Path) -> None:
 
 
 def _check_optimizer_state(checkpoint: Path, settings: Settings) -> str:
-    """Without the optimizer's state, the Trainer would silently go on to other weights."""
+    """Return the checkpoint's path. Without this state, the Trainer would silently resume with a fresh optimizer."""
     is_sharded = settings.training.fsdp or settings.training.deepspeed
     for name in () if is_sharded else ("optimizer.pt", "scheduler.pt"):
         if not zipfile.is_zipfile(checkpoint / name):
@@ -197,7 +214,7 @@ def _checkpoints(folder: Path) -> list[Path]:
 
 
 def _is_complete(checkpoint: Path) -> bool:
-    """The Trainer writes its state last, so a run that was killed while saving lacks it."""
+    """Whether the checkpoint has its state file, which the Trainer writes last."""
     try:
         return bool(read_json(checkpoint / STATE_FILE))
     except (OSError, InputError):

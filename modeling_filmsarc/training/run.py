@@ -62,6 +62,7 @@ class Run:
 
     def __init__(self, settings: Settings, build: Builder = build_model, callbacks: Sequence[TrainerCallback] = ()):
         self.settings, self.build, self.callbacks = settings, build, callbacks
+        output_dir.prepare_output_dir(settings)
         self.resume_from = output_dir.find_checkpoint_to_resume(settings)
         if not settings.parent:
             check_backbones(settings.model)
@@ -147,7 +148,7 @@ class Run:
         return trainer
 
     def _train(self) -> None:
-        """Unless the user has chosen how to train, a model that ends below its parent is replaced by a correction."""
+        """Take gradient steps. If they lower the AUC, and no flag asked for them, correct the head instead."""
         settings, validation = self.settings, self.splits["validation"]
         is_guarded = settings.parent and settings.run.fine_tuning == "auto" and self._can_score(validation)
         is_guarded = is_guarded and set(settings.gradient_flags) <= {"with_film"}
@@ -168,7 +169,7 @@ class Run:
 
     @torch.no_grad()
     def _correct_head(self) -> None:
-        """Cross-validation needs no validation split, so that is learnt from too, unless the results are of it."""
+        """Fit the head correction. It cross-validates, so it also uses the validation split, unless --no_test."""
         args, model = self.settings.training, self.trainer.model
         posts = self.splits["train"] + (self.splits["validation"] if self.settings.run.test else [])
         posts = sorted(posts, key=_length)
@@ -190,7 +191,7 @@ class Run:
             calibrate(model.config, correction.held_out_logits, labels, args.expected_share)
 
     def _can_score(self, posts: list[Post]) -> bool:
-        """An unfinished checkpoint has no tagger yet."""
+        """Whether the model can score these posts. An unfinished checkpoint has no tagger, and needs attributes."""
         return not self.trainer.model.config.needs_attributes or all(post.attributes for post in posts)
 
     def _measure(self, posts: list[Post], prefix: str) -> tuple[dict[str, Any], np.ndarray]:
@@ -262,7 +263,7 @@ def _length(post: Post) -> int:
 
 
 def _ensure_min_steps(settings: Settings, row_count: int) -> None:
-    """A pretrained encoder needs some number of steps to move at all, however few the posts are."""
+    """Shrink the batches and add epochs until there are `min_steps`, which a pretrained encoder needs to adapt."""
     args, run = settings.training, settings.run
     rows_per_batch_slot = row_count / args.gradient_accumulation_steps / args.world_size
     if run.min_steps and run.min_batch_size:
@@ -278,7 +279,7 @@ def _ensure_min_steps(settings: Settings, row_count: int) -> None:
 
 
 def _mean_over_datasets(datasets: np.ndarray, evaluation: Any) -> dict[str, float]:
-    """In choosing the best epoch, each dataset counts alike, however large it is."""
+    """Average the metrics over datasets, so that each has the same weight in choosing the best epoch."""
     if len(set(datasets)) == 1 or len(evaluation.label_ids) != len(datasets):
         return compute_eval_metrics(evaluation)
     by_dataset = {}

@@ -79,8 +79,8 @@ def test_past_a_limit_it_refuses_at_once_and_what_waits_is_batched(client, detec
             413
         ] * 2
 
-    gate, answers, sizes = threading.Event(), detector.predict, []
-    detector.predict = lambda posts: (sizes.append(len(posts)), gate.wait(), answers(posts))[2]
+    gate, answers, sizes = threading.Event(), detector.predict_posts, []
+    detector.predict_posts = lambda posts: (sizes.append(len(posts)), gate.wait(), answers(posts))[2]
     with ThreadPoolExecutor(32) as pool:
         waiting = [pool.submit(client.post, "/predict", json={"inputs": [{"text": "a"}] * 2}) for _ in range(32)]
         while metric(client, "filmsarc_queued_posts") < 64:
@@ -100,7 +100,7 @@ def test_a_requests_work_and_its_parsed_size_are_bounded(client):
 
 @pytest.mark.parametrize("route", ["/predict", "/explain"])
 def test_a_short_request_passes_a_long_one(client, detector, route):
-    begun, gate, predict = threading.Event(), threading.Event(), detector.predict
+    begun, gate, predict = threading.Event(), threading.Event(), detector.predict_posts
 
     def hold_long_posts(posts, **options):
         if len(posts[0].text) > 1000:
@@ -108,7 +108,7 @@ def test_a_short_request_passes_a_long_one(client, detector, route):
             assert gate.wait(20)
         return predict(posts, **options)
 
-    detector.predict = hold_long_posts
+    detector.predict_posts = hold_long_posts
     with ThreadPoolExecutor(1) as pool:
         long = pool.submit(client.post, route, json={"inputs": "a day " * 300})
         assert begun.wait(20)
@@ -169,8 +169,8 @@ def sent(address, body, missing=0):
 
 
 def test_the_posts_of_a_client_that_has_left_are_not_scored(address, detector):
-    begun, gate, answers, texts = threading.Event(), threading.Event(), detector.predict, []
-    detector.predict = lambda posts: (texts.extend(p.text for p in posts), begun.set(), gate.wait(20), answers(posts))[
+    begun, gate, answers, texts = threading.Event(), threading.Event(), detector.predict_posts, []
+    detector.predict_posts = lambda posts: (texts.extend(p.text for p in posts), begun.set(), gate.wait(20), answers(posts))[
         3
     ]
     client = httpx.Client(base_url="http://{}:{}".format(*address), timeout=20)

@@ -146,7 +146,12 @@ TAGGED = [
     "Best day #not",
 ]
 TAGGED += ["Best day \\/s", "Best day [/s]", "Best day </sarcasm>", "#Sarcasm Best day", "bEsT dAy EvEr, WoNdErFuL"]
+TAGGED += ["Just what I need /s", "What's not to love #sarcasm", "Oh no /s", "Nothing to worry about /s", "sO fUnNy"]
 UNTAGGED = [
+    "FedEx lost my WiFi router",
+    "Writing my PhD in LaTeX",
+    "my iPad WiFi is slow",
+    "I love #sarcasm",
     "try dir /s in that folder",
     "I get 40 MB /s",
     "5 m/s",

@@ -20,6 +20,7 @@ from modeling_filmsarc.data import mmsd, registry, word_vectors
 from modeling_filmsarc.data.demo import demo_posts
 from modeling_filmsarc.data.word_vectors import load_word_vectors
 from modeling_filmsarc.errors import InputError, OutputError, TableError
+from modeling_filmsarc.inference.checkpoint import load_detector
 
 FIRST_ID = 862902619928506372
 FILES = {
@@ -183,6 +184,24 @@ def test_the_one_command_for_mmsd2_downloads_the_photos_and_trains_the_siglip_pr
     config = json.loads((tmp_path / "run/config.json").read_text())
     assert config["agreement_config"] and config["shared_encoder"] and config["tagger_words"] == [*"abcde"]
     assert json.loads(cli("evaluate", tmp_path / "run", "--dataset", "mmsd2", "--json").out)["rows"] == 4
+
+
+def test_the_recipe_for_a_gpu_trains_film_on_mmsd2_and_quotes_the_published_results(
+    cli, sources, words_checkpoint, tmp_path
+):
+    flags = (
+        "--model_name_or_path",
+        words_checkpoint,
+        "--max_steps",
+        2,
+        "--bf16",
+        "false",
+        "--output_dir",
+        tmp_path / "study",
+    )
+    result = cli("study", ROOT / "recipes/mmsd2_film.yaml", "--seeds", 1, "--rows", "With FiLM", *flags)
+    assert "| With FiLM | 1 |" in result.out and "0.8560" in result.out and "0.8670" in result.out
+    assert load_detector(tmp_path / "study/with-film/seed-1").config.has_film
 
 
 def test_a_download_that_differs_or_fails_is_refused(sources, hub):

@@ -2,19 +2,20 @@
 
 import json
 import pickle
-import shutil
 from threading import Event
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from helpers import meme, posts, saved, words_model
 from PIL import Image, ImageDraw
+from scipy.special import expit
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from modeling_filmsarc import FilmSarcPipeline, load_detector
-from modeling_filmsarc.errors import ArgumentError, CheckpointError
+from modeling_filmsarc.errors import ArgumentError
 from modeling_filmsarc.inference.checkpoint import Checkpoint
 from modeling_filmsarc.inference.onnx.export import write_export
 from modeling_filmsarc.inference.predict import PredictJob
@@ -133,16 +134,15 @@ def test_an_image_is_read_while_later_ones_are_fetched(words_export, monkeypatch
     assert all(prediction.label for prediction in predictions)
 
 
-def test_other_programs_have_one_graph_from_the_tensors_to_the_logits(words_export, int8, plain, tmp_path):
+def test_other_programs_have_one_graph_from_the_tensors_to_the_logits(words_export, int8, plain):
     graph = onnx.load(words_export / "model.onnx", load_external_data=False).graph
     assert [one.name for one in graph.input] == plain.processor.model_input_names
     assert [one.name for one in graph.output] == ["logits"]
-    newer_files = shutil.ignore_patterns("post.onnx", "tagger.onnx", "export.json")
-    old = load_detector(shutil.copytree(words_export, tmp_path / "old", ignore=newer_files))
-    for ours, theirs in zip(old(POSTS[:6]), int8(POSTS[:6]), strict=True):
-        assert ours["attributes"] == theirs["attributes"] and ours["score"] == pytest.approx(theirs["score"], abs=0.01)
-    with pytest.raises(CheckpointError):
-        old.explain("a day")
+    session = onnxruntime.InferenceSession(words_export / "model.onnx")
+    for post in POSTS[:6]:
+        inputs = {name: tensor.numpy() for name, tensor in plain.processor.encode_rows([post]).items()}
+        (logits,) = session.run(None, inputs)
+        assert expit(logits[0, 1]) == pytest.approx(int8(post)["probability"], abs=0.01)
 
 
 @pytest.mark.slow

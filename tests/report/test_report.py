@@ -156,7 +156,10 @@ def test_the_report_fits_a_phone_needs_no_network_and_keeps_text_as_text(cli, fe
         and "% of 2,000 posts are sarcastic" in text
     )
     assert f"row {lost + 1} · 2026-01-05 10:00 · user.name: a · Its image gone.png cannot be shown" in text
-    assert page.get_by_role("rowheader", name="Week of 2026-01-05").bounding_box()["height"] < 60
+    count_lines = (
+        "cell => { const text = new Range(); text.selectNodeContents(cell); return text.getClientRects().length }"
+    )
+    assert page.get_by_role("rowheader", name="Week of 2026-01-05").evaluate(count_lines) <= 2
 
 
 def test_wrong_calls_are_refused(cli, feed, table):

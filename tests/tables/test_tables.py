@@ -17,6 +17,7 @@ from stand_in import Repo
 from modeling_filmsarc.data.loading import read_posts
 from modeling_filmsarc.data.registry import DataOptions, FieldSelection
 from modeling_filmsarc.errors import Code, ColumnError, InputError, LabelError, LimitError, TableError
+from modeling_filmsarc.tables.cells import parse_list
 from modeling_filmsarc.tables.readers import Table
 
 ROWS = [
@@ -247,3 +248,7 @@ def test_a_hub_datasets_config_can_be_named(hub):
 def test_a_cell_may_be_longer_than_the_csv_modules_usual_limit(tmp_path):
     (post,) = posts_of(write_rows(tmp_path / "t.csv", [{"text": "a", "label": 1, "note": "x" * 200_000}]))
     assert post.text == "a"
+
+
+def test_a_json_list_in_a_cell_keeps_its_escaped_letters():
+    assert parse_list(json.dumps(["café.jpg", 'a "b"'])) == ["café.jpg", 'a "b"']

@@ -133,13 +133,13 @@ def cached_export(fingerprint: str, write: Callable[[Path], object], open_: Call
         read_manifest(folder)
         return folder
 
-    with suppress(InputError):
+    with suppress(InputError, OSError):
         return open_checked()
     workspace = cache_folder("building") / folder.name
     try:
         workspace.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{workspace}.lock"):
-            with suppress(InputError):
+            with suppress(InputError, OSError):
                 return open_checked()  # another process has built it meanwhile
             if folder.exists():
                 logger.warning("The cached model in %s is damaged, so it is built again.", folder)
