@@ -62,7 +62,7 @@ def download(url: str, allow_private: bool = True, seconds: float | None = None)
 
 
 def _follow_redirects(url: str, allow_private: bool, deadline: float) -> Download:
-    """urllib3 could follow them itself, but each hop has to be checked."""
+    """Download a URL, following its redirects one at a time so that each hop is checked."""
     for _ in range(MAX_REDIRECTS):
         with _request(url, allow_private, deadline) as response:
             location = response.get_redirect_location()

@@ -378,7 +378,7 @@ class Preprocessor(ModelSwitches, _WithTokenizer):
         return max(0, min(self.max_context_tokens, room))
 
     def _encode_attributes(self, post: Post, has_image: bool) -> list[int]:
-        """An empty list asks for the tagger's words, and a list of one empty string stands for no words."""
+        """Return the attributes' token ids, or [] to request the tagger's. `[""]` stands for no words."""
         if has_image and not post.attributes:
             return []
         phrases = self.tokenize_attributes([phrase for phrase in post.attributes if phrase])

@@ -117,7 +117,7 @@ class DependencyError(InputError):
 
 
 class ImageError(InputError):
-    """An image is absent, missing, broken or too large."""
+    """No image was given, or it is not found, is broken or is too large."""
 
     PREFIXES = {
         Code.NO_IMAGE: "blank image",

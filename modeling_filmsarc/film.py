@@ -120,7 +120,7 @@ def with_coordinates(features: Tensor) -> Tensor:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Fused paths bypass `forward`, so they are off when a module has hooks. torch has no public way to ask."""
+    """Whether the module or a submodule has hooks, which a fused path would bypass."""
     return any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in module.modules())
 
 

@@ -276,7 +276,7 @@ def _decode_frames(image: Any, name: str, is_truncated: bool) -> Iterator[Image.
 
 
 def _check_truncation(image: Image.Image) -> None:
-    """The JPEG decoder fills what is missing with grey."""
+    """Raise `ValueError` if too much of a truncated JPEG is the decoder's grey fill."""
     grey = Image.new(image.mode, image.size, (128,) * len(image.getbands()))
     decoded_box = ImageChops.difference(image, grey).getbbox()
     if not decoded_box or decoded_box[3] < MIN_JPEG_FRACTION * image.height:

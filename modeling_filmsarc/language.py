@@ -30,7 +30,7 @@ _ENGLISH_WORDS = frozenset(_ENGLISH.split())
 
 
 def is_foreign_post(post: Post, languages: Collection[str]) -> bool:
-    """The OCR text counts only if it is the longer part, since a photo may show a foreign sign by chance."""
+    """Whether the post is in none of `languages`. OCR text counts only if it is the longer part."""
     writing = post.writing or ""
     text = f"{post.text} {writing}" if len(writing) > len(post.text) else post.text
     return is_foreign(text, languages)

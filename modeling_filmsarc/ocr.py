@@ -40,7 +40,7 @@ class Line(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        """The recognizer takes icons for a single letter, and is often sure if that is a Chinese one."""
+        """Whether the line is confident enough to keep. A lone letter must be ASCII, since icons look like others."""
         letters = "".join(filter(str.isalnum, self.text))
         if len(letters) > 1:
             return self.score >= MIN_SCORE
@@ -213,7 +213,7 @@ def reading_order(boxes: np.ndarray) -> list[int]:
 
 
 def disable_onnx_telemetry() -> None:
-    """ONNX Runtime sends a usage report as it is imported, unless this variable is set."""
+    """Turn off ONNX Runtime's usage report. Call this before importing it."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 

@@ -154,7 +154,7 @@ class FilmSarcPipeline(Detector, Pipeline):  # type: ignore[misc, override]
         return self.torch_engine.to_arrays(model_outputs)
 
     def __reduce__(self) -> Any:
-        """A checkpoint's own code cannot be imported in a new process until that process has opened the checkpoint."""
+        """Pickle a remote-code pipeline as a call that reopens its checkpoint, which makes that code importable."""
         if not any(type(part).__module__.startswith("transformers_modules.") for part in (self, self.model)):
             return super().__reduce__()
         name = os.path.abspath(self.name) if os.path.isdir(self.name) else self.name

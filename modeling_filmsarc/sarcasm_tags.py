@@ -86,7 +86,7 @@ def strip_all_tags(text: str) -> str:
 
 
 def _find_candidates(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
-    """`#not` and `#irony` are also used as words, so they count only among the hashtags that close a post."""
+    """Return the pattern's matches. `#not` and `#irony` count only among a post's closing hashtags."""
     matches = list(pattern.finditer(text))
     hashtags = [match for match in matches if match["ambiguous"]]
     last_hashtags = hashtags[-MAX_CLOSING_ITEMS - 1 :]  # an earlier one cannot close the post

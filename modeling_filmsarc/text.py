@@ -119,7 +119,7 @@ def _compose(text: str) -> str:
 
 
 def _limit_combining_marks(text: str) -> str:
-    """Unicode normalization takes quadratic time in the length of a run of marks."""
+    """Shorten long runs of combining marks, which take quadratic time to normalize."""
     return text if text.isascii() else _long_run_of_marks().sub(r"\1", text)
 
 

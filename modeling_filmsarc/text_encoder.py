@@ -85,7 +85,7 @@ def build_encoder(config: PreTrainedConfig) -> PreTrainedModel:
 
 
 def max_positions(config: PreTrainedConfig) -> int:
-    """RoBERTa reserves two of its positions."""
+    """Return the maximum sequence length, less the two positions that RoBERTa reserves."""
     return getattr(config, "max_position_embeddings", 514) - 2
 
 

@@ -123,7 +123,8 @@ def cli(capsys, caplog, monkeypatch):
         errors.clear()
         status = commands.main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
-        return Result(status, out, err + "".join(f"{message}\n" for message in caplog.messages), *errors)
+        logged = "".join(f"{commands.FlagFormatter().format(record)}\n" for record in caplog.records)
+        return Result(status, out, err + logged, *errors)
 
     monkeypatch.setattr(commands, "run", run_and_keep_error)
     return run
@@ -206,11 +207,13 @@ def words_checkpoint(trained):
 @pytest.fixture(scope="session")
 def grown_checkpoint(trained, words_checkpoint):
     """The same, after `--with_film` and a few steps."""
-    from helpers import FILM_SIZES
+    from helpers import FILM_SIZES, tiny_siglip
 
     data = ("--max_train_samples", 160, "--max_eval_samples", 40, "--eval_strategy", "no", "--save_strategy", "no")
     flags = (*FILM_SIZES, *data, "--max_steps", 20, "--head_learning_rate", 1e-2, "--bf16", "false")
-    return trained("grown", "--model_name_or_path", words_checkpoint, "--with_film", *flags)
+    return trained(
+        "grown", "--model_name_or_path", words_checkpoint, "--with_film", "--vision_model", tiny_siglip(), *flags
+    )
 
 
 @pytest.fixture(scope="session")

@@ -182,7 +182,7 @@ class Server:
             self.seconds.observe(time.perf_counter() - start)
 
     async def _read(self, request: Request, reservations: ExitStack) -> ParsedRequest:
-        """Images wait undecoded. Only the detector decodes them, within the process's budget of pixels."""
+        """Read and parse a request within the limits on size and capacity. Images stay undecoded."""
         reservations.enter_context(self.post_capacity.reserve(1))
         body, values = bytearray(), 0
         async for block in stream_body(request, MAX_BODY_BYTES):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def check_post(
 ) -> Reply:
     """Return the verdict and the reasons as HTML, and the words that the model got of the image.
 
-    `typed` has some of `POST_FIELDS`. Without `writing`, OCR reads the image. An empty one says that it has no text.
+    `typed` has some of `POST_FIELDS`. Without `writing`, OCR reads the image. An empty `writing` means no text.
     """
     _check_fields(config, path, typed)
     image = open_image_upload(path) if path and config.reads_images else None
@@ -79,7 +80,7 @@ def _check_fields(config: ScoringConfig, path: Path | None, typed: dict[str, str
 
 def _render_reasons(explanation: Reply, image: Image.Image | None) -> str:
     effects = explanation["effects"]
-    all_effects = sorted((effect for some in effects.values() for effect in some), key=lambda one: -abs(one["effect"]))
+    all_effects = sorted(chain.from_iterable(effects.values()), key=lambda effect: -abs(effect["effect"]))
     scale = max([FULL_SHADE, *(abs(effect["effect"]) for effect in all_effects)])
     pieces = {}
     for name in ("text", "context", "writing"):
@@ -90,7 +91,9 @@ def _render_reasons(explanation: Reply, image: Image.Image | None) -> str:
         pieces[name] = _split_into_pieces(text, field_effects, read_until, scale)
     figure = io.BytesIO()
     write_figure(draw_explanation(explanation, image), figure)
-    heat_map = explanation["heat_map"] and image and to_data_url(overlay_heat_map(explanation["heat_map"], image))
+    heat_map = None
+    if image and explanation["heat_map"]:
+        heat_map = to_data_url(overlay_heat_map(explanation["heat_map"], image))
     return render_template(
         "why.html",
         **pieces,

@@ -37,7 +37,7 @@ class Parser(argparse.ArgumentParser):
             if field.type is bool:
                 options |= {"type": boolean, "nargs": "?", "const": True}
             elif field.type == int | None:
-                options["type"] = int if field.name == "seed" else positive_int
+                options["type"] = seed if field.name == "seed" else positive_int
             names = dict.fromkeys((f"--{field.name}", f"--{field.name.replace('_', '-')}"))
             self.add_argument(*names, default=field.default, **options)
 
@@ -100,7 +100,7 @@ def make_job(flags: argparse.Namespace, checkpoint: Checkpoint) -> PredictJob:
 
 
 def expand_wildcards(names: list[str]) -> list[str]:
-    """Windows' shells leave this to the program."""
+    """Expand glob patterns in file names, since Windows' shells do not."""
     return [path for name in names for path in ([] if os.path.exists(name) else sorted(glob.glob(name))) or [name]]
 
 
@@ -131,6 +131,12 @@ def boolean(text: str) -> bool:
 def positive_int(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
+
+
+def seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0")
     return int(text)
 
 

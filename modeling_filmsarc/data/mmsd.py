@@ -135,7 +135,7 @@ class TwitterTriples(datasets.GeneratorBasedBuilder):
 
 
 def read_mmsd(name: str, data_dir: Path | None, selection: FieldSelection) -> list[Post]:
-    """Every tweet had a photo. So where pixels are required, a photo that this copy lacks is missing, not absent."""
+    """Read the benchmark's posts. If images are required, each gets a path, even to a missing file."""
     photos = selection.images is not False and not selection.words_suffice
     options: dict[str, Any] = {"data_dir": data_dir, "photos": photos, "writing": bool(selection.writing)}
     builder = TwitterTriples(str(cache_folder("built")), config_name=name, **options)

@@ -139,7 +139,7 @@ def _mmsd_card() -> str:
 
 
 def _read_tweeteval(data_dir: Path | None, selection: FieldSelection) -> list[Post]:
-    """Only the test split still has the hashtags that the tweets were collected by, and they give the label away."""
+    """Read TweetEval's irony posts, and remove the hashtags that leak the test split's labels."""
     folder = find_files(data_dir, "tweeteval_irony", TWEETEVAL_FILES)
     posts = []
     for split, stem in zip(SPLITS, ("train", "val", "test"), strict=True):

@@ -25,8 +25,8 @@ T = TypeVar("T")
 HELD_OUT_FRACTION = 0.1  # for each missing split
 VALIDATION_FOLDS = 8  # in cross-validation, one of this many parts of the other posts chooses the epoch
 THUMBNAIL_SIDE = 32
-# Between the thumbnails of two copies, in levels of 255: the mean difference, and the largest in any pixel.
-MEAN_DIFFERENCE, MAX_DIFFERENCE = 4, 24
+# Between the thumbnails of two copies, in levels of 255: the RMS difference, and the largest in any pixel.
+MAX_RMS_DIFFERENCE, MAX_DIFFERENCE = 4, 24
 
 
 def hard_labels(posts: Iterable[Post]) -> np.ndarray:
@@ -46,15 +46,17 @@ def fill_splits(posts: list[Post], seed: int) -> None:
     pool = [post for post in posts if post.split == "train"]
     if not (missing and pool):
         return
-    texts = [text_key(post) for post in pool]
+    # Each attempt overwrites the one before it. If none fills the quotas, the last stands.
     if _assign_groups(pool, group_posts(pool).tolist(), missing, seed):
         return
     # A few captions or template images link most of the posts. Keep apart whichever of the two varies more.
-    images = [tuple(post.images) or text for post, text in zip(pool, texts, strict=True)]
-    if images != texts:
+    text_keys = [text_key(post) for post in pool]
+    image_keys = [tuple(post.images) or text_key(post) for post in pool]
+    pair_keys = list(zip(text_keys, image_keys, strict=True))
+    if image_keys != text_keys:
         logger.warning("Most of these posts are linked by shared texts and images, so some of those are in two splits.")
-    fallbacks: list[Sequence[Hashable]] = sorted([texts, images], key=lambda keys: -len(set(keys)))
-    for keys in (*fallbacks, list(zip(texts, images, strict=True))):
+    fallbacks: list[Sequence[Hashable]] = sorted([text_keys, image_keys], key=lambda keys: -len(set(keys)))
+    for keys in (*fallbacks, pair_keys):
         if _assign_groups(pool, keys, missing, seed):
             return
 
@@ -105,14 +107,14 @@ def group_images(images: Iterable[Any]) -> dict[Any, int]:
     thumbnails = {image: _thumbnail(image) for image in dict.fromkeys(images) if image}
     decoded = {image: pixels for image, pixels in thumbnails.items() if pixels is not None}
     undecoded = [image for image in thumbnails if image not in decoded and (is_url(image) or isinstance(image, bytes))]
-    groups = {image: -number for number, image in enumerate(undecoded, 1)}
+    groups = {image: -number for number, image in enumerate(undecoded, 1)}  # apart from the numbers below
     if not decoded:
         return groups
     distinct, inverse = np.unique(np.stack(list(decoded.values())), axis=0, return_inverse=True)
     # Averaging cannot increase a difference, so candidates can be found in a sixteenth of the pixels.
     blocks = distinct.reshape(-1, THUMBNAIL_SIDE // 4, 4, THUMBNAIL_SIDE // 4, 4, 3)
     coarse = blocks.mean(axis=(2, 4), dtype=np.float32).reshape(len(distinct), -1)
-    search = NearestNeighbors(radius=MEAN_DIFFERENCE * coarse.shape[1] ** 0.5).fit(coarse)
+    search = NearestNeighbors(radius=MAX_RMS_DIFFERENCE * coarse.shape[1] ** 0.5).fit(coarse)
     edges = []
     for row, candidates in enumerate(search.radius_neighbors(coarse, return_distance=False)):
         differences = np.abs(distinct[candidates].astype(np.int16) - distinct[row]).max(axis=1)
@@ -131,7 +133,7 @@ def _assign_groups(pool: list[Post], keys: Sequence[Hashable], splits: list[str]
     room = {split: quota.copy() for split in splits}
     for group in random.Random(seed).sample(list(groups.values()), len(groups)):
         labels = Counter(post.hard_label for post in group)
-        split = next((split for split in splits if labels <= room[split]), "train")
+        split = next((split for split in splits if labels <= room[split]), "train")  # it fits for every label
         if split != "train":
             room[split] -= labels
         for post in group:

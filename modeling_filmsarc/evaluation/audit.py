@@ -251,7 +251,7 @@ def _score_rule(predictions: ArrayLike, posts: list[Post]) -> dict[str, float]:
 
 
 def _has_image(post: Post) -> bool:
-    """A URL is taken on trust, because the audit downloads nothing."""
+    """Whether the post has image bytes, an existing file or a URL. URLs are not downloaded."""
     return any(isinstance(image, bytes) or is_url(image) or os.path.isfile(image) for image in post.images)
 
 

@@ -27,7 +27,7 @@ FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 BLUE, ORANGE, GREY = "#4f46e5", "#d9530f", "#6b7280"
 MAX_WORDS, MAX_ATTRIBUTES, MAX_EFFECTS = 24, 10, 14
 VIEW_NAMES = {"film": "FiLM", "cls": "[CLS]", "coattention": "Co-attention", "agreement": "Agreement", "bias": "Bias"}
-_FIELD_SUFFIXES = {"text": "", "attributes": " (shown)", "writing": " (written)", "context": " (context)"}
+_FIELD_SUFFIXES = {"text": "", "attributes": " (attribute)", "writing": " (OCR)", "context": " (context)"}
 _USER_TEXT: dict[str, Any] = {"parse_math": False, "fontsize": 9}
 
 
@@ -151,13 +151,15 @@ def overlay_heat_map(heat_map: dict[str, Any], image: Image.Image) -> Image.Imag
     thumbnail.thumbnail((900, 900))
     heat = np.array(heat_map["values"])
     grid_start, grid_end = np.reshape(heat_map["box"], (2, 2))
-    seen = np.reshape(heat_map["seen"], (2, 2))
-    top_left, bottom_right = (seen * np.divide(thumbnail.size, image.size)).round().astype(int)
+    crop_in_image = np.reshape(heat_map["seen"], (2, 2))
+    top_left, bottom_right = (
+        (crop_in_image * np.divide(thumbnail.size, image.size)).round().astype(int)
+    )  # in the thumbnail
     size = np.maximum(bottom_right - top_left, 1)
     # A convolution's cells are centred on their tiles' corners, so the outer ones are padded to reach the edge.
     cells = Image.fromarray(np.pad(heat / max(heat.max(), 1e-12), 1, "edge").astype(np.float32))
-    seen_cells = (seen - grid_start) / (grid_end - grid_start) * heat.shape[::-1] + 1
-    resized = cells.resize(tuple(size.tolist()), Image.Resampling.BICUBIC, tuple(seen_cells.flatten().tolist()))
+    crop_in_cells = (crop_in_image - grid_start) / (grid_end - grid_start) * heat.shape[::-1] + 1  # 1 for the padding
+    resized = cells.resize(tuple(size.tolist()), Image.Resampling.BICUBIC, tuple(crop_in_cells.flatten().tolist()))
     strength = np.asarray(resized).clip(0, 1)
     colours = colormaps["turbo"](strength, alpha=0.25 + 0.3 * strength, bytes=True)
     overlay = Image.new("RGBA", thumbnail.size, (90, 90, 90, 150))

@@ -30,7 +30,7 @@ def limit_torch_threads() -> None:
 
 
 def runs_on_cpu(device: Any) -> bool:
-    """torch takes seconds to import, so on Linux it is asked only if there is a GPU driver."""
+    """Whether `device` is the CPU or, if it is None, whether there is no accelerator. This avoids torch."""
     if device is not None:
         return str(device) == "cpu"
     has_no_driver = platform.system() == "Linux" and not any(map(os.path.exists, _GPU_DRIVERS))
@@ -65,7 +65,7 @@ def resolve_device(name: Any) -> Any:
 
 
 def has_native_bfloat16(use_cpu: bool) -> bool:
-    """Emulated bfloat16 is slower than float32."""
+    """Whether the device has native bfloat16. Emulation is slower than float32."""
     import torch
 
     if use_cpu:

@@ -144,7 +144,7 @@ def connect(address: str, cores: int) -> Iterator[None]:
 
 
 def _start_local_cluster(home: Path, cores: int) -> None:
-    """Even with statistics off, Ray queries three clouds' metadata servers, unless its home has a cluster config."""
+    """Start a local cluster. A cluster config in its home keeps Ray from querying cloud metadata servers."""
     import ray
 
     (home / "ray_bootstrap_config.yaml").write_text("{}")

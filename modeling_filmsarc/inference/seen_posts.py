@@ -47,7 +47,7 @@ class SeenPosts:
 
 
 def _is_known_by_image(post: Post, model: ModelSwitches) -> bool:
-    """A text with another image is another post. A model that gets only words knows the image by those."""
+    """Whether the post is identified by its image, and not by its attribute words."""
     return bool(post.image) and (model.has_film or not post.attributes)
 
 

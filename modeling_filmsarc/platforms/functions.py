@@ -86,7 +86,7 @@ def tweet_to_text(text: str) -> str:
 
 
 def is_cut_tweet(text: str) -> bool:
-    """X cuts a long post at about 280 characters, with or without an ellipsis. Leading mentions do not count."""
+    """Whether X seems to have cut this post at about 280 characters, not counting leading mentions."""
     body = re.sub(r"^(?:@\w+ )+", "", tweet_to_text(text))
     if body.endswith("…"):
         return text.startswith("RT @") or len(body) >= 250

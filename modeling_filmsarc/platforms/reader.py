@@ -80,7 +80,8 @@ class ExportReader:
             has_contexts = False
             posts = self._posts(source.skipped)
             for row, node in tqdm(posts, "Reading", unit=" posts", leave=False, disable=None, delay=3):
-                source.count += self.table.check_depth(row)
+                self.table.check_depth(row)
+                source.count += 1
                 columns.update(dict.fromkeys(row))
                 has_contexts |= bool(node.parents or row.get("context"))
                 yield node._replace(parents={}) if _is_own_context(row.get("context")) else node
@@ -183,5 +184,5 @@ def _parse_cells(record: Record) -> Record:
 
 
 def _is_own_context(context: object) -> bool:
-    """A user may have added contexts to an export. What Reddit and Mastodon call `context` is a link."""
+    """Whether `context` is text that a user added, and not Reddit's or Mastodon's link of that name."""
     return isinstance(context, str) and not re.fullmatch(r"((/r/|https?://|tag:)\S*)?", context.strip())

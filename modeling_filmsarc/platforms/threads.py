@@ -127,7 +127,7 @@ def add_contexts(source: Source, text_column: str, scratch: Path | None = None) 
 
 
 def _parse_id(cell: object) -> str | None:
-    """pandas writes 7.0 for 7 in a column that has blanks."""
+    """Return an id as a string, or None if it is blank. pandas' 7.0 becomes "7"."""
     return None if is_null(cell) else re.sub(r"^(\d+)[.,]0+$", r"\1", str(cell).strip())
 
 

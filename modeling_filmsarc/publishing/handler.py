@@ -113,7 +113,7 @@ class ParsedRequest:
         return merged if self.is_batch else merged[0]
 
     def _decode_image(self, encoded: Any, size: Counter[str]) -> bytes:
-        """Only bytes go on to the model, which would take a string for a path or a URL."""
+        """Decode a base64 image within the limits. The model would take a string for a path or a URL."""
         if not isinstance(encoded, str):
             raise ValueError("`image` must be a string of base64.")
         if len(encoded) > MAX_IMAGE_CHARACTERS:

@@ -105,7 +105,7 @@ def read_labels(table: ScoredTable, sheets: Sequence[str]) -> Labels:
 
 
 def read_own_labels(table: ScoredTable) -> Labels:
-    """Nobody knows how the posts of a partly filled column were chosen, so only a complete one gets weights."""
+    """Read the table's own label column. Its labels get weights only if every post has one."""
     column = table.options.label_column
     labels = Labels.empty(table, f"the column {column!r}")
     if column.lower() not in ("", "none"):
@@ -197,7 +197,7 @@ def _read_sheet(name: str, table: ScoredTable, cautions: list[Message]) -> list[
 
 
 def _check_agreement(labels: list[SheetLabel], cautions: list[Message]) -> None:
-    """A post can have only one label. Reposts that were drawn one by one each keep their own."""
+    """Raise `LabelError` if one post has two labels. Reposts that were drawn separately may differ."""
     by_post: dict[tuple[Content, str], SheetLabel] = {}
     by_content: dict[Content, SheetLabel] = {}
     doubts = []

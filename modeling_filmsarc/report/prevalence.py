@@ -14,7 +14,7 @@ from ..evaluation.metrics import Interval, wilson_interval
 UNSURE_LABEL = 0.5
 MIN_LABELS = 30  # for an estimate
 MIN_STRATUM_LABELS = 3
-HALF_TRUST = 5  # with this many posts of the rarer label, half of the scores' fit to the labels is believed
+SLOPE_SHRINKAGE = 5  # with n labels of the rarer kind, the slope on the scores is multiplied by n / (n + this)
 PRIOR_STRENGTHS = np.geomspace(1, 100, 15)  # how many labels the overall prevalence may be worth to a group
 
 
@@ -29,13 +29,13 @@ class Estimate(NamedTuple):
 
 @dataclass
 class Sample:
-    """Posts, of which a random part has labels. `Labels` describes the last three arrays."""
+    """Posts, of which a random part has labels. Each array has a value for every post."""
 
     scores: np.ndarray
     is_flagged: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-    is_flag_sample: np.ndarray
+    labels: np.ndarray  # NaN stands for no label
+    weights: np.ndarray  # sampling weights; 0 for a post that was not drawn from all posts
+    is_flag_sample: np.ndarray  # drawn at random from the flagged posts
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
@@ -54,17 +54,17 @@ class Sample:
         """How many more random labels it takes for an estimate."""
         return max(0, min(MIN_LABELS, len(self)) - int(self.is_random.sum()))
 
-    def estimate(self, growth: float = 1) -> Estimate:
+    def estimate(self, label_multiplier: float = 1) -> Estimate:
         """Estimate the prevalence. The interval covers the unsure labels being all sincere or all sarcastic.
 
-        With `growth`, it is the interval that this many times as many labels would give.
+        With `label_multiplier`, it is the interval that this many times as many labels would give.
         """
         is_unsure = self.labels == UNSURE_LABEL
         if not is_unsure.any():
-            return self._combine_strata(growth)
+            return self._combine_strata(label_multiplier)
         low, high = (replace(self, labels=np.where(is_unsure, label, self.labels)) for label in (0, 1))
-        interval = low._combine_strata(growth).interval[0], high._combine_strata(growth).interval[1]
-        return Estimate(self._combine_strata(growth).share, interval)
+        interval = low._combine_strata(label_multiplier).interval[0], high._combine_strata(label_multiplier).interval[1]
+        return Estimate(self._combine_strata(label_multiplier).share, interval)
 
     def labels_to_halve(self) -> int | None:
         """Return about how many more labels would halve the interval, or None if labelling all posts would not."""
@@ -74,39 +74,43 @@ class Sample:
         return more[index] if index < len(more) else None
 
     def estimate_groups(self, groups: Sequence[np.ndarray]) -> list[Estimate | None]:
-        """Estimate for groups that hold each post once. A group with too few labels gets None.
+        """Estimate each group's prevalence. The groups must partition the posts. One with too few labels gets None.
 
         A group's interval rests on its own labels, so it holds however the model errs there. Its prevalence is shrunk
         towards the overall one as far as the groups seem alike, and the groups' sarcastic posts add up to the total.
         """
         parts, overall = [self[rows] for rows in groups], self.estimate().share
         estimates = [part.estimate() for part in parts]
-        shares = np.array([estimate.share for estimate in estimates])
+        raw_prevalences = np.array([estimate.share for estimate in estimates])
         label_counts = np.array([part.is_random.sum() for part in parts])
-        found = np.array([np.nansum(part.labels) for part in parts])
+        labelled_positives = np.array([np.nansum(part.labels) for part in parts])
         unlabelled = np.array([np.isnan(part.labels).sum() for part in parts])
-        rates = _rescale_odds(_shrink(shares, label_counts, overall), unlabelled, overall * len(self) - found.sum())
-        shrunk = ((found + rates * unlabelled) / [len(part) for part in parts]).tolist()
+        remaining_positives = overall * len(self) - labelled_positives.sum()
+        shrunk_prevalences = _shrink(raw_prevalences, label_counts, overall)
+        unlabelled_rates = _rescale_odds(shrunk_prevalences, unlabelled, remaining_positives)
+        positives = labelled_positives + unlabelled_rates * unlabelled
+        prevalences = (positives / [len(part) for part in parts]).tolist()
         return [
             None if part.labels_needed else Estimate(share, (min(low, share), max(high, share)))
-            for part, share, (_, (low, high)) in zip(parts, shrunk, estimates, strict=True)
+            for part, share, (_, (low, high)) in zip(parts, prevalences, estimates, strict=True)
         ]
 
     def _strata(self) -> list[Self]:
         """Split into flagged and other posts, if both have some labels. Only then can a sample of the flags be used."""
         flagged, others = self[self.is_flagged], self[~self.is_flagged]
+        # Within the flagged stratum, the sample of the flags is random too, so it gets the mean weight.
         usual_weight = flagged.weights[flagged.is_random].mean() if flagged.weights.any() else 1
         flagged.weights = np.where(flagged.is_flag_sample & (flagged.weights == 0), usual_weight, flagged.weights)
         strata = [stratum for stratum in (flagged, others) if len(stratum)]
         has_labels = all(part.is_random.sum() >= min(MIN_STRATUM_LABELS, len(part)) for part in strata)
         return strata if has_labels and not self.is_random.all() else [self]
 
-    def _combine_strata(self, growth: float) -> Estimate:
+    def _combine_strata(self, label_multiplier: float) -> Estimate:
         """Combine the strata's Wilson intervals by the method of variance estimates recovery (Zou and Donner, 2008)."""
         share, below, above = 0.0, 0.0, 0.0
         for stratum in self._strata():
             rate, effective_count = stratum._prediction_powered_rate()
-            low, high = wilson_interval(rate, effective_count * growth)
+            low, high = wilson_interval(rate, effective_count * label_multiplier)
             fraction = len(stratum) / len(self)
             share += fraction * rate
             below += (fraction * (rate - low)) ** 2
@@ -124,7 +128,7 @@ class Sample:
             return float(np.nansum(self.labels) / len(self)), len(known)
         labels, weights = known.labels, known.weights / known.weights.sum()
         rate = weights @ labels
-        count = 1 / (weights**2).sum()
+        count = 1 / (weights**2).sum()  # Kish's effective sample size
         explained = 0.0  # the part of the labels' variance that the scores remove
         if np.ptp(labels):
             # Unequal weights cost more where the rarer label falls on the heavy ones.
@@ -132,7 +136,7 @@ class Sample:
             (variance, covariance), (_, score_variance) = np.cov(labels, known.scores, aweights=weights, ddof=0)
             if covariance > 0 and np.ptp(known.scores):
                 rarer = min(labels.sum(), len(labels) - labels.sum())
-                slope = covariance / score_variance * rarer / (rarer + HALF_TRUST)
+                slope = covariance / score_variance * rarer / (rarer + SLOPE_SHRINKAGE)
                 explained = slope * covariance / variance
                 rate += slope * (self.scores.mean() - weights @ known.scores)
         # The labelled posts are in the table, so the estimate can leave none of them out.

@@ -70,7 +70,7 @@ def render_report(report: Report, name_option: Callable[[str], str | None]) -> s
 
 
 def percent(share: float) -> str:
-    """Never round a few to none, nor most to all."""
+    """Format a percentage, with one decimal near the ends so that it never rounds to 0% or 100%."""
     if 0 < min(share, 1 - share) < 0.095:
         return f"{min(max(share, 0.001), 0.999):.1%}"
     return f"{share:.0%}"

@@ -133,7 +133,7 @@ class ScoredTable(SavedTable):
             raise TableError(f"No post of {self.source.name} has a verdict. {self.describe_left_out()}".strip())
 
     def is_untrusted(self, row: int) -> bool:
-        """An image that `predict` could not open, or refused to, may be a stranger's link to a private place."""
+        """Whether `predict` noted a missing image here, whose link may lead somewhere private."""
         return Code.MISSING_IMAGE in self.codes[row]
 
     def describe_left_out(self) -> str:

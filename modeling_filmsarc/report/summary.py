@@ -247,7 +247,7 @@ def parse_sentiment(cells: list[str], options: ReportOptions) -> np.ndarray:
 
 
 def _find_checkpoint(table: ScoredTable, name: str | None) -> Checkpoint | None:
-    """A name in the table is opened only if it is shipped or a folder, so that it never leads to the Hub."""
+    """Return the named checkpoint, or else the table's model if it is shipped or local."""
     names = [name for name, _ in Counter(filter(None, table.results("model"))).most_common(1)]
     name = name or next((name for name in names if shipped_folder(name) or Path(name, "config.json").is_file()), None)
     return Checkpoint(name) if name else None

@@ -333,7 +333,7 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def word_mask(ids: Tensor) -> Tensor:
-    """A text without words reads one zero vector."""
+    """Mask out padding, but keep position 0 so that an empty text has one vector."""
     return (ids != PADDING_WORD) | (torch.arange(ids.shape[1], device=ids.device) == 0)
 
 

@@ -71,16 +71,18 @@ class PostReader:
             raise ArgumentError(f"The folder of images {options.image_dir} does not exist.", "Check {image_dir}.")
 
         self.getters: dict[str, Getter] = {}
-        known = {"id", "split", "filename", *map(normalize_name, vars(options).values())}
+        field_columns = [column for option, column in vars(options).items() if option.endswith("_column")]
+        known = {"id", "split", "filename", *map(normalize_name, field_columns)}
         has_unknown_columns = any(normalize_name(column) not in known for column in source.columns)
         for name in dict.fromkeys((*required, *optional)):
             column = getattr(options, f"{name}_column", name)
             if not column and name not in required:  # an empty name turns a column off
                 continue
-            if getter := source.getter(column, prefer_exact=column != name):
+            is_named_by_user = column != name
+            if getter := source.getter(column, prefer_exact=is_named_by_user):
                 self.getters[name] = getter
             # If there is no column of texts, any unknown column may hold them under another name.
-            elif name in required or column != name or (name == "text" and has_unknown_columns):
+            elif name in required or is_named_by_user or (name == "text" and has_unknown_columns):
                 raise source.missing_column(column, f"{name}_column")
 
         names = (options.sincere_label, options.sarcastic_label) if isinstance(options, LabelOptions) else (None, None)
@@ -122,9 +124,9 @@ class PostReader:
             for image in parse_image_cell(cell):
                 try:
                     images.append(self._locate(image, is_untrusted) if isinstance(image, str) else image)
-                except ImageError as error:
+                except ImageError as error:  # one image is missing
                     errors.append(error)
-        except ImageError as error:
+        except ImageError as error:  # the cell is malformed
             errors.append(error)
         post.images = images
         for failure in errors:
@@ -140,14 +142,17 @@ class PostReader:
         if not (is_untrusted or self.sandbox):
             return os.path.join(self.folder, os.path.expanduser(name))
 
-        root = self.folder if self.options.image_dir else self.source.archive or self.folder
-        root = self.sandbox.folder if self.sandbox else root
+        allowed_root = self.folder
+        if self.sandbox:
+            allowed_root = self.sandbox.folder
+        elif self.source.archive and not self.options.image_dir:
+            allowed_root = self.source.archive
         # A table in a zip file may name its images without their subfolder.
         namesakes = self.archive_images.get(fold_name(Path(name).name), [])
         candidates = [self.folder / name, *namesakes] if len(namesakes) == 1 else [self.folder / name]
         for path in candidates:
             with suppress(ImageError, OSError):
-                if find_file(path).resolve().is_relative_to(root.resolve()):
+                if find_file(path).resolve().is_relative_to(allowed_root.resolve()):
                     return str(path)
         raise ImageError(Code.MISSING_IMAGE, f"no file {name[:200]} in the folder or zip file of the posts")
 
@@ -159,7 +164,7 @@ def _parse_split(cell: Any) -> str:
 
 
 def _text_fields(cells: Mapping[str, Any]) -> dict[str, Any]:
-    """A table cannot tell a typed number from a text, or a blank from nothing, and holds a list as one string."""
+    """Return the non-blank fields except the image, with numbers as strings and attributes parsed."""
     filled = {name: cells[name] for name in FIELDS if name != "image" and not is_blank(cells.get(name))}
     fields = {name: str(cell) if isinstance(cell, int | float) else cell for name, cell in filled.items()}
     return fields | {"attributes": parse_list(fields.get("attributes"))}

@@ -76,7 +76,7 @@ def atomic_file(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """The same for a folder that is new or empty."""
+    """Yield a hidden folder that becomes `path` on success. `path` must be absent or empty."""
     target = path.resolve()
     partial = target.with_name(f".partial-{uuid.uuid4().hex}")
     try:
@@ -99,14 +99,14 @@ def result_file(path: Path, overwrite: bool, scratch: Path | None = None) -> Ite
         check_replaceable(path, overwrite)  # again, since the user may have saved it during a long job
         with suppress(OSError):
             cache_folder("results").mkdir(parents=True, exist_ok=True)
-            (cache_folder("results") / str(file_sha256(partial))).touch()
+            _result_marker(partial).touch()
 
 
 def check_replaceable(path: Path | None, overwrite: bool) -> None:
     """Refuse to replace a file, unless it is empty or an unedited result of ours."""
     if overwrite or not (path and path.is_file() and path.stat().st_size):
         return
-    if not (cache_folder("results") / str(file_sha256(path))).exists():
+    if not _result_marker(path).exists():
         raise OutputError(
             f"{path} exists, and may hold your own work: filmsarc did not write it here, or it was edited since.",
             "Name another file, or pass {overwrite}.",
@@ -137,3 +137,8 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold a JSON object.")
     return values
+
+
+def _result_marker(path: Path) -> Path:
+    """Return the path of an empty file, whose existence says that filmsarc has written this content."""
+    return cache_folder("results") / str(file_sha256(path))

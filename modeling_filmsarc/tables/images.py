@@ -135,7 +135,7 @@ def _urls(post: Post) -> list[str]:
 
 
 def _download(url: str, allow_private: bool, folder: Path, cache: Any) -> str:
-    """A cache that is damaged, read-only or full costs only a download."""
+    """Download an image through the cache, and return its path. Failures of the cache are ignored."""
     key = sha256(f"{allow_private} {url}".encode(errors="replace"))
     content, checksum = b"", None
     with suppress(Exception):

@@ -37,6 +37,7 @@ ENCODINGS = (
     *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))),
 )
 SAMPLE_LINES = 1000  # for detecting the encoding
+MIN_SENTENCE_WORDS = 5  # a column's name has fewer
 HEADER_ROWS = 100  # how far down the header is searched for
 MAX_CELL_CHARACTERS = 10_000_000
 MAX_POST_DEPTH = 50  # of nested lists and objects
@@ -53,7 +54,7 @@ class Table:
     """A file of rows.
 
     Args:
-        header_names: The header is the first row with one of these names. If there are none, it is the first row.
+        header_names: The header is the first row with one of these names. Without any, it is the first of short cells.
         name: The name for messages. By default, the path.
         sheet: The title of an xlsx file's sheet. By default, the first that has the header.
         records_path: A JMESPath expression from each JSON value to its list of posts.
@@ -76,7 +77,8 @@ class Table:
         if not self.path.stat().st_size and self.suffix not in (".jsonl", ".ndjson", ".json"):
             raise TableError(f"{self.name} is empty. Choose a file that holds posts.")
         if self.suffix not in (".parquet", ".xlsx") and self.encoding is None:
-            self.encoding = self._detect_encoding()
+            with self._as_table_error():
+                self.encoding = self._detect_encoding()
         self.schema: pa.Schema | None = None  # of a Parquet file
         self.repeated_columns: set[str] = set()
         self._columns: dict[str, None] = {}
@@ -84,7 +86,11 @@ class Table:
     @cached_property
     def count(self) -> int:
         """Count the rows. This reads the whole file, so a fault in its structure shows before any work."""
-        return sum(self.check_depth(cells) for _, cells in self)
+        count = 0
+        for _, cells in self:
+            self.check_depth(cells)
+            count += 1
+        return count
 
     @property
     def columns(self) -> list[str]:
@@ -100,10 +106,9 @@ class Table:
                 if not all(map(is_blank, cells.values())):
                     yield number, cells
 
-    def check_depth(self, cells: dict[str, Any]) -> bool:
+    def check_depth(self, cells: dict[str, Any]) -> None:
         if _is_deeper(cells, MAX_POST_DEPTH):
             raise LimitError(f"{self.name} has a post that is nested more than {MAX_POST_DEPTH} levels deep.")
-        return True
 
     def split_sheets(self) -> list["Table"]:
         """Return a table for each sheet that has the header."""
@@ -122,17 +127,19 @@ class Table:
     def unwrap(self) -> "Table":
         """If the posts lie inside a wrapper object, and only one list can be meant, return a table of that list."""
         first = next((cells for _, cells in self), {})
-        if self.records_path or self._is_header(first if self.header_names else ["text"] * ("text" in first)):
+        is_post = self._is_header(first) if self.header_names else "text" in first
+        if self.records_path or is_post:
             return self
         lists = dict(_find_record_lists(first))
         with_text = [path for path, records in lists.items() if self._is_header(records[0])]
         paths = with_text or list(lists)
-        if len(paths) > 1 and (with_text or self.count == 1):
+        is_wrapper = paths and (with_text or self.count == 1)
+        if is_wrapper and len(paths) > 1:
             raise ColumnError(
                 f"{self.name} has several lists that could hold the posts: {', '.join(paths)[:200]}.",
                 "Name the right one with {records_path}.",
             )
-        return replace(self, records_path=paths[0]) if paths and (with_text or self.count == 1) else self
+        return replace(self, records_path=paths[0]) if is_wrapper else self
 
     def _read(self) -> Iterator[Row]:
         if self.suffix in (".json", ".jsonl", ".ndjson", ".js"):
@@ -167,7 +174,8 @@ class Table:
         if sample.isascii() or encoding.lower().startswith("utf"):
             return encoding
         as_utf8 = sample.decode(errors="replace")
-        if 3 * as_utf8.count("\ufffd") <= sum(not char.isascii() for char in as_utf8):
+        damaged, non_ascii = as_utf8.count("\ufffd"), sum(not char.isascii() for char in as_utf8)
+        if damaged <= non_ascii / 3:
             return "utf-8"  # with a damaged character. Reading then fails, where a code page would garble every row.
         advice = "If its letters come out wrong, name another with {encoding}."
         logger.warning(Message(f"Reading {self.name} as {encoding}.", advice))
@@ -180,7 +188,7 @@ class Table:
 
     def _is_header(self, cells: Iterable[Any]) -> bool:
         if not self.header_names:  # a row of sentences is a post or a title
-            return any(cells) and all(len(str(cell).split()) < 5 for cell in cells)
+            return any(cells) and all(len(str(cell).split()) < MIN_SENTENCE_WORDS for cell in cells)
         return not set(map(normalize_name, cells)).isdisjoint(map(normalize_name, self.header_names))
 
     def _no_header_error(self, first_row: str) -> TableError:
@@ -195,9 +203,7 @@ class Table:
         head = list(islice(self._lines(), HEADER_ROWS))
         filled = [line for line in head if line.strip()]
         start = next((n for n, line in enumerate(head) if self._is_header(re.split(f'[{SEPARATORS}"]', line))), None)
-        has_columns = any(sum(sign in line for line in filled) > max(1, 0.8 * len(filled)) for sign in SEPARATORS)
-        is_in_sentence = start is not None and len(head[start].split()) > 4
-        if filled and len(filled[0].split()) > 2 and not has_columns and (start is None or is_in_sentence):
+        if _is_plain_list(filled, None if start is None else head[start]):
             yield 0, ["text"]  # a list of posts, one on each line
             yield from ((number, [_unquote(line.rstrip("\r\n"))]) for number, line in enumerate(self._lines(), 1))
             return
@@ -244,8 +250,10 @@ class Table:
 
     def _name_cells(self, rows: NumberedCells) -> Iterator[Row]:
         _, header = next(rows)
-        is_ours = any(names <= set(map(normalize_name, header)) for names in _OUR_COLUMNS)
-        if is_ours and self.sheet != SHEET_TITLE:  # our xlsx files have no escapes, but a converted CSV file has
+        is_from_filmsarc = any(names <= set(map(normalize_name, header)) for names in _OUR_COLUMNS)
+        if (
+            is_from_filmsarc and self.sheet != SHEET_TITLE
+        ):  # our xlsx files have no escapes, but a converted CSV file has
             header = list(map(unescape_formula, header))
             rows = ((number, list(map(unescape_formula, cells))) for number, cells in rows)
         while is_blank(header[-1]):
@@ -283,8 +291,10 @@ class Table:
                     raise ColumnError(f"{self.name} has nothing at {self.records_path!r}.", "Check {records_path}.")
             elif self.records_path:
                 value = jmespath.search(f"[].{self.records_path}", value)
-            pages = [item if isinstance(item, list) else [item] for item in value] if isinstance(value, list) else None
-            records = [(line, value)] if pages is None else ((next(numbers), item) for page in pages for item in page)
+            records: Iterable[tuple[int, Any]] = [(line, value)]
+            if isinstance(value, list):
+                pages = [item if isinstance(item, list) else [item] for item in value]
+                records = ((next(numbers), item) for page in pages for item in page)
             for number, record in records:
                 if not isinstance(record, dict):
                     raise TableError(f'{self.name}, row {number} is not an object such as {{"text": "..."}}.')
@@ -304,6 +314,15 @@ class Table:
             yield number, value
 
 
+def _is_plain_list(lines: list[str], header: str | None) -> bool:
+    """Whether a file's first lines are posts without a header. `header` is the first line with a column's name."""
+    has_columns = any(sum(separator in line for line in lines) > max(1, 0.8 * len(lines)) for separator in SEPARATORS)
+    if has_columns or not lines or (header and len(header.split()) < MIN_SENTENCE_WORDS):
+        return False
+    may_be_column_name = len(lines[0].split()) <= 2 and lines[0].isascii() and lines[0].strip()[-1] not in ".!?"
+    return not may_be_column_name
+
+
 def _unquote(cell: str) -> str:
     quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', cell)
     return quoted[1].replace('""', '"') if quoted else cell
@@ -320,7 +339,7 @@ def _find_record_lists(wrapper: dict[str, Any], prefix: str = "") -> Iterator[tu
 
 
 def _parse_deep_json(text: str) -> Any:
-    """Python's recursion limit holds for the whole process, so it is raised only while JSON is parsed."""
+    """Parse JSON with the process's recursion limit temporarily raised to `MAX_JSON_DEPTH`."""
     with _RECURSION_LOCK:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, MAX_JSON_DEPTH))

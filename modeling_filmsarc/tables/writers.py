@@ -100,7 +100,7 @@ def _to_json(value: Any) -> str:
 
 
 def _json_safe(value: Any) -> Any:
-    """JSON has no bytes and no NaN."""
+    """Recursively convert bytes to base64, and NaN and infinity to None."""
     if isinstance(value, dict):
         return {key: _json_safe(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -99,7 +99,7 @@ class FilmSarcTrainingArguments(TrainingArguments):
                 raise ArgumentError(f"`{name}` must be {expected}, not {getattr(self, name)}.")
 
     def use_one_gpu(self) -> None:
-        """With several GPUs and no launcher, the Trainer would use `nn.DataParallel`, which this model cannot use."""
+        """Limit the Trainer to one GPU, since this model cannot use `nn.DataParallel`."""
         if self.n_gpu > 1:
             logger.warning("Using one of the %s GPUs. To use all, start with `accelerate launch`.", self.n_gpu)
             self._n_gpu = 1  # there is no public way, and the Trainer does the same for a model that spans GPUs

@@ -142,7 +142,7 @@ def add_film(
 
 
 def save_tiny_text_model(folder: Path, texts: Iterable[str], layers: int, name: str = TINY) -> str:
-    """Its tokenizer is trained on `texts`."""
+    """Save a tiny random text encoder, with a tokenizer that is trained on `texts`."""
     tokenizer = _byte_level_tokenizer(texts) if name == TINY else _word_piece_tokenizer(texts)
     tokenizer.save_pretrained(folder)
     config = AutoConfig.for_model(
@@ -160,7 +160,7 @@ def save_tiny_text_model(folder: Path, texts: Iterable[str], layers: int, name: 
 
 
 def save_tiny_vision_model(folder: Path) -> str:
-    """It shrinks an image eight times, so 56 pixels give a grid of 7 by 7."""
+    """Save a tiny random ResNet with a stride of 8, and return its folder."""
     config = ResNetConfig(embedding_size=16, hidden_sizes=[16, 48], depths=[1, 1], layer_type="basic")
     return _save_random_model(config, folder)
 
@@ -195,7 +195,7 @@ def _word_piece_tokenizer(texts: Iterable[str]) -> Any:
 
 
 def _save_random_model(config: PreTrainedConfig, folder: Path) -> str:
-    """In distributed training, `save_pretrained` would write only in the main process."""
+    """Save a random model from any process. `save_pretrained` would write only in the main one."""
     model = AutoModel.from_config(config)
     model.config.save_pretrained(folder)
     save_file(model.state_dict(), folder / "model.safetensors")

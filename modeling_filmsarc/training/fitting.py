@@ -110,7 +110,7 @@ def calibrate(config: FilmSarcConfig, logits: np.ndarray, labels: np.ndarray, pr
 
 
 def calibrate_peft_classifier(model: Any, logits: np.ndarray, labels: np.ndarray, prevalence: float | None) -> None:
-    """A peft adapter saves no config, so its own copy of the classifier takes the temperature and the shift."""
+    """Fold the temperature and the shift into the adapter's classifier, since peft saves no config."""
     trainable = [weight for weight in model.classifier.parameters() if weight.requires_grad]
     if [weight.dim() for weight in trainable] != [2, 1]:
         logger.warning('The adapter has no classifier, so it is not calibrated. Give peft task_type="SEQ_CLS".')

@@ -140,7 +140,7 @@ def _save_merged(layer: Any, state: dict[str, Tensor], prefix: str, *_: object) 
 
 
 def _load_adapters_only(layer: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """The weights below the adapters have not changed since the run began."""
+    """Make `load_state_dict` keep this layer's base weights, which training has not changed."""
     for name, weight in layer.base_layer.named_parameters():
         del state[prefix + name]
         state[f"{prefix}base_layer.{name}"] = weight.data

@@ -298,7 +298,7 @@ def _check_fine_tuning(settings: Settings) -> None:
 
 
 def _check_installed(args: FilmSarcTrainingArguments) -> None:
-    """Some optimizers and all experiment trackers are other packages."""
+    """Raise `ArgumentError` if the optimizer or a tracker is unknown or not installed."""
     if missing := set(args.report_to or ()) - set(get_available_reporting_integrations()):
         raise ArgumentError(f"--report_to {', '.join(sorted(missing))} is unknown, or its package is not installed.")
     try:

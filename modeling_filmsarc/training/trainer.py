@@ -105,7 +105,7 @@ class FilmSarcTrainer(Trainer):
 
     @property
     def is_peft_model(self) -> bool:
-        """peft saves only its adapter, so nothing outside that may change."""
+        """Whether peft wraps the model. If so, only its adapter is saved and may change."""
         return hasattr(self.model, "get_base_model")
 
     @property

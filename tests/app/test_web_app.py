@@ -478,7 +478,7 @@ def test_a_model_with_film_shows_its_heat_map_and_a_local_page_fetches_an_export
     status = {"id": "1", "content": "<p>lovely</p>", "account": {}, "spoiler_text": "", "created_at": "2026-01-01"}
     status["media_attachments"] = [{"type": "image", "url": f"{web.url}/a.png", "preview_url": f"{web.url}/a.png"}]
     with served(checkpoint, tmp_path, fetches=True) as server, opened(browser, server, SIZES["phone"]) as page:
-        expect(page.locator(".notice")).to_have_text("A <b>notice</b>")
+        expect(page.locator(".notice:visible")).to_have_text("A <b>notice</b>")
         expect(page.locator("#context")).to_be_hidden()
         check(page, "a lovely day")
         expect(page.locator("#image-problem")).to_contain_text("This model needs one")

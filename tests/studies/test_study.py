@@ -68,7 +68,8 @@ def test_a_killed_study_goes_on_where_it_stopped(cli, tmp_path):
     kill_when(lambda: list(out.glob("cnn/seed-1/checkpoint-[3-9]?")), *command, out)
     first = out / "text-only/seed-1/test_results.json"
     written = first.stat().st_mtime_ns
-    assert "| =CNN | 0 | not run |" in cli(*command, out, "--table_only").out
+    # The killed process had a cache of its own, so this one does not know its tables.
+    assert "| =CNN | 0 | not run |" in cli(*command, out, "--table_only", "--overwrite").out
     result = cli(*command, out)
     assert "Run 1 of 5: =CNN, seed 1" in result.err and "Resuming from" in result.err
     assert first.stat().st_mtime_ns == written and "Run 1" not in cli(*command, out).err

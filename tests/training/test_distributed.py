@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import FILM_SIZES, free_port, read_rows, run, write_rows, write_table
+from helpers import FILM_SIZES, free_port, read_rows, run, tiny_siglip, write_rows, write_table
 from safetensors.torch import load_file, save_file
 
 # Plain gradient steps on a fixed order. Batch norm and dropout would differ with the size of a process's batch.
@@ -56,7 +56,16 @@ def test_both_ranks_get_the_weights_of_one_process(checkpoint, words_checkpoint,
     tables = {"whole": table, "lacking": write_rows(tmp_path / "lacking.csv", lacking)}
     starts = {"scratch": ("--preset", "tiny"), "tuned": ("--model_name_or_path", checkpoint)}
     cases = {f"{start}-{name}": (*starts[start], "--dataset", tables[name]) for start in starts for name in tables}
-    grown = ("--model_name_or_path", words_checkpoint, "--with_film", *FILM_SIZES, "--bf16", "false")
+    grown = (
+        "--model_name_or_path",
+        words_checkpoint,
+        "--with_film",
+        "--vision_model",
+        tiny_siglip(),
+        *FILM_SIZES,
+        "--bf16",
+        "false",
+    )
     cases["grown"] = (*grown, "--dataset", tables["lacking"], "--as_writing", 0, "--add_marks", 0)
     cases["bf16"] = (*cases["tuned-whole"], "--bf16", "true")
     rows_with_writing = [row | {"writing": "open"} for row in lacking]

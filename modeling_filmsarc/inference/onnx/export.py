@@ -78,13 +78,14 @@ def write_export(
     """
     disable_onnx_telemetry()
     has_tagger_graph = model.config.reads_only_words and model.tagger is not None
+    # "tags_apart" says that the tagger has its own graph.
     manifest = {"precision": precision, "fusion_width": model.classifier.in_features, "tags_apart": has_tagger_graph}
-    scenes = zip(showcase_posts(), SAMPLE_TEXTS, strict=True)
-    examples = [replace(scene, text=text, writing=scene.text) for scene, text in scenes]
+    posts_and_texts = zip(showcase_posts(), SAMPLE_TEXTS, strict=True)
+    examples = [replace(post, text=text, writing=post.text) for post, text in posts_and_texts]
     # The check uses another batch size and other lengths than the tracing.
     check_posts = [replace(post, text=f"{post.writing} " * 3, attributes=post.attributes[:2]) for post in examples[:3]]
     check_inputs = processor.encode_rows([post.fields for post in check_posts])
-    expected = model.float()(**check_inputs).logits.softmax(dim=1)[:, 1]
+    expected = model.float()(**check_inputs).logits[:, 1].sigmoid()
 
     fold_batch_norms(model)
     modules: dict[str, _GraphModule] = {}
@@ -98,22 +99,28 @@ def write_export(
         modules[POST_GRAPH] = _ScoringModule(model, processor.model_input_names, has_tagger_graph)
     logger.warning("Building the %s graph. This takes a minute or two, once.", precision)
 
-    graphs = []
-    for name, module in modules.items():
-        rows = [post.fields for post in examples]
-        untagged: list[dict[str, Any]] = [row | {"attributes": []} for row in rows]
-        if precision == "int8":
-            runs_tagger = name == TAGGER_GRAPH or (model.tagger is not None and not has_tagger_graph)
-            samples = [processor.encode_rows([row]) for row in (untagged if runs_tagger else rows)]
-            quantize_model(module, [module.select_inputs(sample) for sample in samples])
-        example = processor.encode_rows(untagged if name == TAGGER_GRAPH else rows)
-        graphs.append(_trace(module, module.select_inputs(example), folder / name, precision))
+    graphs = [_write_graph(module, processor, examples, folder / name, precision) for name, module in modules.items()]
     if not part:
         _write_combined_graph(graphs, processor.model_input_names, folder / MODEL_GRAPH)
     # The JSON files have no checksums: damage shows when they are parsed, and a user may edit the threshold.
     checksums = {path.name: checksum(path) for path in sorted(folder.glob("*.onnx*"))}
     write_json(folder / MANIFEST_FILE, manifest | {"checksums": checksums})
     return 0 if part == "images" else _check_export(OnnxEngine(folder, processor), check_posts, expected)
+
+
+def _write_graph(
+    module: "_GraphModule", processor: FilmSarcProcessor, examples: list[Post], path: Path, precision: str
+) -> onnx.ModelProto:
+    """Quantize the module if `precision` is int8, and trace it."""
+    rows = [post.fields for post in examples]
+    untagged: list[dict[str, Any]] = [row | {"attributes": []} for row in rows]  # these make the tagger run
+    is_tagger = isinstance(module, _TaggerModule)
+    if precision == "int8":
+        runs_tagger = is_tagger or (module.model.tagger is not None and "tags" not in module.input_names)
+        samples = [processor.encode_rows([row]) for row in (untagged if runs_tagger else rows)]
+        quantize_model(module, [module.select_inputs(sample) for sample in samples])
+    example = processor.encode_rows(untagged if is_tagger else rows)
+    return _trace(module, module.select_inputs(example), path, precision)
 
 
 def _check_export(engine: OnnxEngine, posts: list[Post], expected: Tensor) -> float:
@@ -176,7 +183,7 @@ class _TaggerModule(_GraphModule):
 
 class _ScoringModule(_GraphModule):
     def __init__(self, model: Any, input_names: list[str], takes_tags: bool) -> None:
-        """With `takes_tags`, the graph takes the tagger's output instead of the pixels."""
+        """With `takes_tags`, the graph takes the tagger's output instead of the pixels. That changes `model`."""
         super().__init__()
         self.model = model
         self.input_names = ["tags" if takes_tags and name == "pixel_values" else name for name in input_names]
@@ -192,7 +199,7 @@ class _ScoringModule(_GraphModule):
     def forward(self, tensors: list[Tensor]) -> dict[str, Tensor]:
         inputs: dict[str, Any] = dict(zip(self.input_names, tensors, strict=True))
         if "tags" in inputs:
-            inputs["frozen"] = {"pooled": inputs.pop("tags")}
+            inputs["frozen"] = {"pooled": inputs.pop("tags")}  # the tagger is now the identity
         outputs = self.model.named_outputs(**inputs)
         return {name: tensor for name, tensor in outputs.items() if name not in self.input_names}
 

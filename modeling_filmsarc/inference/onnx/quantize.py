@@ -149,7 +149,7 @@ def _load_simplified(path: Path) -> onnx.ModelProto:
 
 
 def _lower_line_height(recognizer: onnx.GraphProto) -> None:
-    """Only one node depends on a line's height: the pooling that reduces the feature map to one row."""
+    """Lower the recognizer's input height in place, and scale its pooling to match."""
     height, default_height = INT8_LINE_SHAPE[0], DEFAULT_LINE_SHAPE[0]
     recognizer.input[0].type.tensor_type.shape.dim[2].dim_value = height
     del recognizer.value_info[:]

@@ -158,7 +158,7 @@ def cached_export(fingerprint: str, write: Callable[[Path], object], open_: Call
 
 
 def checksum(path: Path) -> str:
-    """This detects damage, not forgery. It is fast enough to read all weights at every start."""
+    """Return the file's xxh3 hash. It detects damage but not forgery, and is fast enough for every start."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
