@@ -26,6 +26,8 @@ def stored_posts(fixture):
 def test_todays_code_gives_the_stored_scores(fixture):
     model, processor = Checkpoint(fixture / "checkpoint").load()
     assert processor.text_cleaning == "benchmark"
+    if fixture.name == "format_5":  # its logits are of whole texts. The next test has its passages.
+        processor.passage_tokens = 0
     detect = FilmSarcPipeline(model, processor=processor, device="cpu")
     for post in stored_posts(fixture):
         assert {"benchmark", "light", "leaky"} <= post["logits"].keys()
@@ -39,6 +41,19 @@ def test_todays_code_gives_the_stored_scores(fixture):
             )
             assert model(**inputs).logits[0].tolist() == pytest.approx([0, logit], abs=1e-4)
             assert detect(post)["attributes"] == post["words"]
+
+
+def test_a_long_post_gets_the_score_of_format_5s_own_pipeline():
+    script = """
+from transformers import pipeline
+detect = pipeline("sarcasm-detection", model=sys.argv[1], trust_remote_code=True)
+print(detect(sys.argv[2])["probability"])
+"""
+    folder, text = FIXTURES / "format_5/checkpoint", "Another awful walk. " * 30 + "What a lovely day!"
+    model, processor = Checkpoint(folder).load()
+    assert len(processor.split_text(text)) > 1
+    probability = model(**processor(text)).logits.softmax(dim=1)[0, 1].item()
+    assert probability == pytest.approx(without_package(script, folder, text), abs=1e-5)
 
 
 def test_the_code_inside_each_checkpoint_still_runs_on_todays_libraries():

@@ -97,7 +97,7 @@ def test_every_flag_in_the_manual_exists(capsys):
     known = set(re.findall(r"--\w+", capsys.readouterr().out))
     scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("recipes/*.py")]
     known |= {flag for script in scripts for flag in re.findall(r'"(--\w+)"', script.read_text("utf-8"))}
-    known |= {"--cpu", "--no", "--python", "--without"}  # accelerate's, pip's and venv's
+    known |= {"--version", "--cpu", "--no", "--python"}  # the program's own, accelerate's and pip's
     assert {flag for page in PAGES for flag in re.findall(r"--[a-z]\w+", page.read_text("utf-8"))} <= known
 
 
@@ -149,14 +149,21 @@ def test_every_public_name_has_an_example_that_runs(stand_ins, name):
     assert result.attempted and not result.failed
 
 
-def test_distilling_brings_the_student_closer_to_its_teacher(cli, stand_ins, tmp_path):
+def test_distilling_brings_the_student_closer_to_its_teacher(cli, stand_ins):
     texts = sorted({post.text for post in demo_posts()})
-    pd.DataFrame({"text": texts}).to_csv("feed.csv", index=False)
-    shutil.copytree("starter", "runs/mine")
-    edit_json(Path("runs/mine/config.json"), logit_shift=-3)
+    feed = pd.DataFrame({"text": texts, "label": [int("town" in text or "today" in text) for text in texts]})
+    feed.sample(150, random_state=0).to_csv("posts.csv", index=False)
+    feed[["text"]].to_csv("feed.csv", index=False)
+    assert (
+        cli("train", "--dataset", "posts.csv", "--model_name_or_path", "starter", "--output_dir", "runs/mine").status
+        == 0
+    )
+
+    edit_json(Path("fast/config.json"), temperature=1)  # a model at chance gets the highest one, and learns slowly
     how_to = (ROOT / "docs/own-data.md").read_text("utf-8").partition("## Distil")[2].replace("\\\n", "")
     predict, train = map(shlex.split, re.findall(r"^filmsarc ((?:predict|train) .*)", how_to, re.MULTILINE))
-    assert cli(*predict).status == 0 and cli(*train, "--head_learning_rate", 0.03, "--no_calibrate").status == 0
+    assert cli(*predict).status == 0
+    assert cli(*train, "--learning_rate", 0.003, "--head_learning_rate", 0.01, "--num_train_epochs", 3).status == 0
     teacher, before, after = (
         np.array(probabilities(load_detector(name)(texts))) for name in ("runs/mine", "fast", "runs/student")
     )

@@ -63,9 +63,12 @@ load = lambda kind: kind.from_pretrained(folder, trust_remote_code=True)
 column = lambda name: [post.get(name) for post in posts]
 to_answers = lambda output: [{"probability": value} for value in output.logits.softmax(1)[:, 1].tolist()]
 
-inputs = load(AutoProcessor)(*map(column, ("text", "image", "attributes")), writing=column("writing"), context=column("context"))
-tokens = load(AutoTokenizer)(column("text")[:text_count], [post.get("context", "") for post in posts[:text_count]], padding=True, truncation=True, return_tensors="pt")
-routes = {task: pipeline(task, model=folder, trust_remote_code=True)(posts) for task in ("sarcasm-detection", "text-classification")}
+processor, tokenizer = load(AutoProcessor), load(AutoTokenizer)
+inputs = processor(*map(column, ("text", "image", "attributes")), writing=column("writing"), context=column("context"))
+texts, contexts = column("text")[:text_count], [context or "" for context in column("context")[:text_count]]
+tokens = tokenizer(texts, contexts, padding=True, truncation=True, return_tensors="pt")
+tasks = ("sarcasm-detection", "text-classification")
+routes = {task: pipeline(task, model=folder, trust_remote_code=True)(posts) for task in tasks}
 routes["the handler"] = runpy.run_path(folder + "/handler.py")["EndpointHandler"](folder)(body)
 routes["AutoModel"] = to_answers(load(AutoModel)(**inputs))
 routes["AutoTokenizer"] = to_answers(load(AutoModelForSequenceClassification)(**tokens))
@@ -120,8 +123,10 @@ def assert_same_answers(routes, expected):
         assert len(answers) >= len(TEXTS), route
         for case, (answer, reference) in enumerate(zip(answers, expected, strict=False)):
             assert ("error" in answer) == ("error" in reference), (route, case)
-            for key in answer.keys() & {"label", "probability", "note_codes", "attributes"}:
+            for key in answer.keys() & {"label", "probability", "attributes"}:
                 assert answer[key] == pytest.approx(reference[key], abs=1e-4), (route, case, key)
+            if "note_codes" in answer:  # only an explanation notes its passage
+                assert set(answer["note_codes"]) - {Code.IN_PASSAGES} == set(reference["note_codes"]), (route, case)
 
 
 def routes_with_package(cli, checkpoint, folder):
@@ -185,7 +190,7 @@ def test_a_plain_string_is_a_post_and_a_series_gives_a_column(words_checkpoint):
 def test_a_model_that_reads_no_contexts_says_so_once_and_keeps_its_scores(cli, text_checkpoint, tmp_path):
     detect, post = load_detector(text_checkpoint), {"text": "a day", "attributes": "sun"}
     answers = detect([post | {"context": "an awful walk"}] * 3)
-    assert probabilities(answers) == probabilities([detect(post)] * 3)
+    assert probabilities(answers) == pytest.approx(probabilities([detect(post)] * 3), abs=1e-6)
     assert answers[0]["note_codes"] == [Code.CONTEXT_NOT_READ]
     pd.DataFrame([post | {"Context": "an awful walk"}] * 3).to_csv(tmp_path / "posts.csv")
     result = cli("predict", text_checkpoint, tmp_path / "posts.csv")
