@@ -1,4 +1,4 @@
-# What the legs of the starter's training share. recipes/README.md has the commands, with each leg's length.
+# How the starter is trained. recipes/README.md has the command, with its length.
 model_name_or_path: starter
 dataset:
   - runs/corpus/feeds.jsonl
@@ -32,8 +32,7 @@ head_learning_rate: 2.0e-4
 per_device_train_batch_size: 16
 lr_scheduler_type: warmup_stable_decay
 eval_strategy: "no"
-save_strategy: steps
-load_best_model_at_end: false
+save_strategy: "no"
 # recipes/calibrate.py does this afterwards, in the int8 in which the model is run.
 calibrate: false
 max_eval_samples: 30

@@ -96,7 +96,9 @@ class Sample:
         ]
 
     def _strata(self) -> list[Self]:
-        """Split into flagged and other posts, if both have some labels. Only then can a sample of the flags be used."""
+        """Split into flagged and other posts, if the flags have a sample of their own and both have some labels."""
+        if not self.is_flag_sample.any():
+            return [self]  # with few labels, two strata give an interval that is too narrow
         flagged, others = self[self.is_flagged], self[~self.is_flagged]
         # Within the flagged stratum, the sample of the flags is random too, so it gets the mean weight.
         usual_weight = flagged.weights[flagged.is_random].mean() if flagged.weights.any() else 1
