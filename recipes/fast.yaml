@@ -10,8 +10,8 @@ picture_dropout: 0.15
 context_dropout: 0.15
 add_marks: 0.01
 lora_rank: 64
-learning_rate: 4.0e-4
-head_learning_rate: 3.0e-4
+learning_rate: 2.0e-4
+head_learning_rate: 1.0e-4
 per_device_train_batch_size: 32
 eval_strategy: "no"
 save_strategy: "no"

@@ -116,8 +116,7 @@ def _write_graph(
     untagged: list[dict[str, Any]] = [row | {"attributes": []} for row in rows]  # these make the tagger run
     is_tagger = isinstance(module, _TaggerModule)
     if precision == "int8":
-        runs_tagger = is_tagger or (module.model.tagger is not None and "tags" not in module.input_names)
-        samples = [processor.encode_rows([row]) for row in (untagged if runs_tagger else rows)]
+        samples = [processor.encode_rows([row]) for row in (untagged if module.runs_tagger else rows)]
         quantize_model(module, [module.select_inputs(sample) for sample in samples])
     example = processor.encode_rows(untagged if is_tagger else rows)
     return _trace(module, module.select_inputs(example), path, precision)
@@ -163,6 +162,7 @@ class _GraphModule(nn.Module):
     """What one graph computes. The exporter knows the inputs by their positions."""
 
     input_names: list[str]
+    runs_tagger: bool
 
     def select_inputs(self, encoded: Mapping[str, Tensor]) -> list[Tensor]:
         return [encoded[name].contiguous() for name in self.input_names]
@@ -170,6 +170,7 @@ class _GraphModule(nn.Module):
 
 class _TaggerModule(_GraphModule):
     input_names = ["pixel_values"]
+    runs_tagger = True
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -187,6 +188,7 @@ class _ScoringModule(_GraphModule):
         super().__init__()
         self.model = model
         self.input_names = ["tags" if takes_tags and name == "pixel_values" else name for name in input_names]
+        self.runs_tagger = model.tagger is not None and "tags" not in self.input_names
         if takes_tags:
             model.vision_encoder = nn.Identity()
             model.tagger.forward = lambda tags: tags
