@@ -31,7 +31,8 @@ class FilmSarcConfig(PreTrainedConfig, ScoringConfig):
         text_config: The encoder of the text, which gives P and `[CLS]`.
         attribute_config: The encoder of the attribute words, which gives Q.
         vision_config: A ResNet, a plain vision transformer, or the image tower of SigLIP or CLIP.
-        agreement_config: The text tower of that SigLIP or CLIP. It adds the agreement view.
+        agreement_config: The text tower of that SigLIP or CLIP. It conditions FiLM, unless a GRU does.
+        agreement_view: With a text tower, add the view of how well the text and the image agree.
         without: The branches to leave out, as in the paper's table 3: any of "film", "coattention" and "cls".
         picture_as_words: Use the vision model's tagger even without FiLM, and accept posts without an image.
         reads_writing: Co-attention also reads the OCR text.
@@ -41,6 +42,7 @@ class FilmSarcConfig(PreTrainedConfig, ScoringConfig):
         scaled_coattention: Scale inside co-attention's tanh, and average over the attributes.
         pooling: The text's vector in the fusion: its "cls" token, or the "mean" of all tokens.
         film_generator: The network that reads the text for FiLM: a "gru", or the text encoder ("transformer").
+        standardized_film: A "transformer" generator standardizes its input, and starts as the identity.
         picture_dropout: The fraction of images that training hides. Above 0, a post may lack an image.
         film_stage: The number of ResNet stages below FiLM. Later stages serve only the tagger.
         word_vocab_size: The size of the GRU's vocabulary, including padding and the unknown word.
@@ -75,6 +77,8 @@ class FilmSarcConfig(PreTrainedConfig, ScoringConfig):
     attribute_config: Any = None
     vision_config: Any = None
     agreement_config: Any = None
+    agreement_view: bool = True
+    standardized_film: bool = False
     shared_encoder: bool = False
     pair_format: str = "roberta"
     scaled_coattention: bool = False
@@ -132,8 +136,12 @@ class FilmSarcConfig(PreTrainedConfig, ScoringConfig):
         return "cls" not in self.without or self.reads_attributes or not self.has_gru
 
     @property
-    def has_agreement(self) -> bool:
+    def has_text_tower(self) -> bool:
         return self.agreement_config is not None
+
+    @property
+    def has_agreement(self) -> bool:
+        return self.has_text_tower and self.agreement_view
 
     @property
     def vision(self) -> VitFamily:

@@ -47,15 +47,21 @@ class GruFilmGenerator(nn.Module):
 
 
 class TransformerFilmGenerator(nn.Module):
-    """A generator that reads `[CLS]` and, if the model has a text tower, that tower's embedding."""
+    """A generator that reads `[CLS]` and, if the model has a text tower, that tower's embedding.
+
+    Such vectors are nearly the same for all texts. Unless they are standardized, so are gamma and beta.
+    """
 
     def __init__(self, config: "FilmSarcConfig") -> None:
         super().__init__()
-        input_size = config.text_config.hidden_size + (config.pooled_size if config.has_agreement else 0)
+        input_size = config.text_config.hidden_size + (config.pooled_size if config.has_text_tower else 0)
+        self.norm = SmallBatchNorm(input_size, affine=False) if config.standardized_film else None
         self.projection = FilmProjection(input_size, config)
 
     def forward(self, cls_state: Tensor, text_embeds: Tensor | None) -> tuple[Tensor, Tensor]:
         vectors = [cls_state] if text_embeds is None else [cls_state, text_embeds]
+        if self.norm:
+            return self.projection(self.norm(torch.cat([vector.to(cls_state.dtype) for vector in vectors], dim=1)))
         # At a fixed norm, a transformer's few huge activations cannot swamp gamma.
         condition = torch.cat([nn.functional.normalize(vector, dim=1) for vector in vectors], dim=1)
         return self.projection(condition.to(cls_state.dtype) * CONDITION_NORM)

@@ -24,7 +24,7 @@ from .backbones import copy_weights, has_pretrained_tagger, load_pretrained_tagg
 from .coattention import CoAttention
 from .errors import ArgumentError, InputError, LabelError
 from .explanation import SHARE_PREFIX
-from .film import FilmedNetwork, GruFilmGenerator, TransformerFilmGenerator
+from .film import FilmedNetwork, FilmProjection, GruFilmGenerator, TransformerFilmGenerator
 from .switches import NEEDS_ATTRIBUTES
 from .tagger import Tagger, TaggerHead
 from .text_encoder import (
@@ -167,8 +167,9 @@ class FilmSarcModel(PreTrainedModel):
         config = self.config
         self.film_generator = GruFilmGenerator(config) if config.has_gru else TransformerFilmGenerator(config)
         self.filmed_network = FilmedNetwork(config)
-        if config.has_agreement:
+        if config.has_text_tower:
             self.agreement_encoder = config.vision.build_text_tower(config.agreement_config)
+        if config.has_agreement:
             self.agreement = Agreement(config.pooled_size)
 
     def forward(
@@ -230,7 +231,7 @@ class FilmSarcModel(PreTrainedModel):
             words = concatenate(words, writing, self._pad_id)
         if self.training and config.has_film and config.picture_dropout:
             picture_mask, words = self._drop_images(picture_mask, words, images.batch_size)
-        if config.has_agreement and images.features and "caption" not in images.features:
+        if config.has_text_tower and images.features and "caption" not in images.features:
             images.features["caption"] = self.get_text_features(images.gather(_require(agreement_ids, "agreement_ids")))
 
         p, q, extras = self._encode_words(text, words, options)
@@ -371,9 +372,10 @@ class FilmSarcModel(PreTrainedModel):
             vision = self.vision_encoder.eval()
             for part in config.vision.unused_by_grid(vision, config.film_stage) if config.has_film else [vision]:
                 part.requires_grad_(False)
-        if config.has_agreement:
+        if config.has_text_tower:
             self.agreement_encoder.eval().requires_grad_(False)
         if config.has_film and self.filmed_network.is_frozen:  # as under peft, whose adapter saves no statistics
+            self.film_generator.eval()
             self.filmed_network.eval()
             if config.has_agreement:
                 self.agreement.eval()
@@ -382,7 +384,10 @@ class FilmSarcModel(PreTrainedModel):
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
         is_loaded = getattr(getattr(module, "weight", None), "_is_hf_initialized", False)
-        if isinstance(module, nn.Conv2d | nn.Linear) and module is not self.classifier:
+        if isinstance(module, FilmProjection) and self.config.standardized_film:
+            init.zeros_(module.weight)  # random ones would drown the image's features in noise
+            init.zeros_(module.bias)
+        elif isinstance(module, nn.Conv2d | nn.Linear) and module is not self.classifier:
             init.kaiming_uniform_(module.weight)
             if module.bias is not None:
                 init.zeros_(module.bias)

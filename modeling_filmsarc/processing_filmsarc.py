@@ -57,7 +57,7 @@ class FilmSarcProcessor(Preprocessor, ProcessorMixin):
         token_vocab_size: The tokenizer's size, saved to detect missing files.
         word_list: The GRU's vocabulary.
         max_words: The GRU reads at most this many words.
-        agreement_vocabulary: The text tower's tokenizer as JSON, for a model with the agreement view.
+        agreement_vocabulary: The text tower's tokenizer as JSON, for a model that has that tower.
         optional_picture: Accept a post without an image. The model must be trained with `picture_dropout`.
         whole_picture: Squeeze the whole image into a square, instead of cropping its centre.
         crop_share: The fraction of the image's short side that the centre crop covers.
@@ -209,7 +209,7 @@ class FilmSarcProcessor(Preprocessor, ProcessorMixin):
             texts: The training texts, and no others. The GRU's vocabulary is made from them.
             text_model: The Hub id or folder of the tokenizer.
             vision_model: The Hub id or folder of the vision model, which brings its own image settings.
-            agreement: With SigLIP or CLIP, whether the model gets the agreement view.
+            agreement: With SigLIP or CLIP, whether the model gets their text tower, for FiLM and the agreement view.
             with_film: Keep FiLM in a model with `picture_as_words`.
             extra_words: More words for the GRU's vocabulary, such as those that have pretrained vectors.
             settings: Any other argument of the constructor. If the texts have the benchmark's `<num>` placeholders,
@@ -251,8 +251,9 @@ class FilmSarcProcessor(Preprocessor, ProcessorMixin):
         overrides: dict[str, Any],
     ) -> FilmSarcConfig:
         """Return the config of a model on these backbones that fits this processor."""
-        values = {"picture_dropout": DEFAULT_IMAGE_DROPOUT if self.optional_picture else 0.0, **overrides}
-        values |= self.switches
+        values: dict[str, Any] = {"picture_dropout": DEFAULT_IMAGE_DROPOUT if self.optional_picture else 0.0}
+        values["standardized_film"] = self.film_generator == "transformer"
+        values |= overrides | self.switches
         values["word_vocab_size"] = self.word_vocab_size
         values["text_config"] = load_text_config(text_model, text_layers)
         values["pair_format"] = "roberta" if self.tokenizer.num_special_tokens_to_add(pair=True) == 4 else "bert"

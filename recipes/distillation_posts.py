@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="What recipes/corpus.py writes.")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--posts", type=int, default=24_000)
+    parser.add_argument("--posts", type=int, default=32_000)
     flags = parser.parse_args()
 
     tables = {path.stem: pd.read_json(path, lines=True, dtype=False) for path in sorted(flags.corpus.glob("*.jsonl"))}

@@ -71,7 +71,7 @@ def load_processor(checkpoint: Checkpoint, text_cleaning: str | None = None) -> 
     with _as_checkpoint_error(checkpoint.name):
         processor: Any = FilmSarcProcessor.from_pretrained(**options, trust_remote_code=False)
     has_same_vocabulary = not config.has_gru or processor.word_vocab_size == config.word_vocab_size
-    has_same_tower = bool(processor.agreement_vocabulary) == config.has_agreement
+    has_same_tower = bool(processor.agreement_vocabulary) == config.has_text_tower
     if not (processor.switches == config.switches and has_same_vocabulary and has_same_tower):
         raise CheckpointError(f"The processor in {checkpoint.name} is missing, or belongs to another model.")
     if processor.extra_columns:

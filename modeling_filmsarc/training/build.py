@@ -68,7 +68,7 @@ def build_model(args: ModelArguments, posts: list[Post], **config: Any) -> tuple
             [post.text for post in posts],
             text_model=text_model,
             vision_model=vision_model,
-            agreement=args.agreement,
+            agreement=args.agreement or not args.has_gru,  # FiLM itself needs the text tower
             with_film=args.has_film,
             extra_words=vectors,
             text_cleaning=args.text_cleaning,
@@ -82,6 +82,7 @@ def build_model(args: ModelArguments, posts: list[Post], **config: Any) -> tuple
             text_layers=args.text_layers,
             attribute_layers=args.attribute_layers,
             word_vectors=vectors,
+            agreement_view=args.agreement,
             tagger=args.picture_as_words or not any(post.attributes for post in posts),
             **{name: getattr(args, name) for name in _CONFIG_FLAGS},
             **config,
@@ -110,12 +111,14 @@ def add_film(
     if not had_vision:
         config.vision_config = backbones.load_vision_config(str(vision_model))
         vars(processor).update(backbones.load_image_settings(str(vision_model)))
-    if agreement and config.vision.has_text_tower:
+    if config.vision.has_text_tower:
         if not vision_model:
-            raise ArgumentError("Name the checkpoint's vision model with --vision_model, or pass --no_agreement.")
+            raise ArgumentError("Name the checkpoint's vision model with --vision_model.")
         config.agreement_config = backbones.load_text_tower_config(vision_model)
         processor.agreement_vocabulary = backbones.load_text_tower_tokenizer(vision_model)
     config.update(sizes | {"picture_dropout": config.picture_dropout or DEFAULT_IMAGE_DROPOUT})
+    config.agreement_view = agreement
+    config.standardized_film = True
     config.without = processor.without = [name for name in config.without if name != "film"]
     config.film_generator = processor.film_generator = "transformer"
     processor.optional_picture = True
@@ -131,7 +134,7 @@ def add_film(
     model.build_image_views()
     model.film_generator.apply(model._init_weights)
     model.filmed_network.apply(model._init_weights)
-    if config.has_agreement:
+    if config.has_text_tower:
         backbones.copy_weights(str(vision_model), model.agreement_encoder)
     model.view_sizes = config.view_sizes
     columns = [old_weights.get(name, torch.zeros(1, size)) for name, size in model.view_sizes.items()]

@@ -40,12 +40,12 @@ class FeatureCache:
     def __init__(self, model: FilmSarcModel, processor: FilmSarcProcessor, precision: str) -> None:
         config = model.config
         self.keeps_grid = config.has_film
-        self.keeps_pooled = config.can_tag or config.has_agreement
+        self.keeps_pooled = config.can_tag or config.has_text_tower
         pixel_settings = [getattr(processor, name) for name in _PIXEL_SETTINGS]
         settings = (precision, pixel_settings, config.film_stage, self.keeps_pooled, self.keeps_grid)
         self.image_folder = _backbone_folder(model.vision_encoder, *settings)
-        self.caption_folder = _backbone_folder(model.agreement_encoder, precision) if config.has_agreement else None
-        self.caption_length = config.agreement_config.max_position_embeddings if config.has_agreement else 0
+        self.caption_folder = _backbone_folder(model.agreement_encoder, precision) if config.has_text_tower else None
+        self.caption_length = config.agreement_config.max_position_embeddings if config.has_text_tower else 0
         self.digests: dict[str, str] = {}  # by path or URL, so that a run reads each file once
 
     def fill(

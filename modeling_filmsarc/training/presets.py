@@ -21,6 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "freeze_vision": True,
         "learning_rate": 1e-4,
         "layer_decay": 0.85,
+        "film_learning_rate": 1e-3,
         "vision_learning_rate": 1e-5,
         "num_train_epochs": 2,
         "min_steps": 150,

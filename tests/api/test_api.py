@@ -170,9 +170,12 @@ def sent(address, body, missing=0):
 
 def test_the_posts_of_a_client_that_has_left_are_not_scored(address, detector):
     begun, gate, answers, texts = threading.Event(), threading.Event(), detector.predict_posts, []
-    detector.predict_posts = lambda posts: (texts.extend(p.text for p in posts), begun.set(), gate.wait(20), answers(posts))[
-        3
-    ]
+    detector.predict_posts = lambda posts: (
+        texts.extend(p.text for p in posts),
+        begun.set(),
+        gate.wait(20),
+        answers(posts),
+    )[3]
     client = httpx.Client(base_url="http://{}:{}".format(*address), timeout=20)
 
     def wait_for(count):

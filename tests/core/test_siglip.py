@@ -61,6 +61,25 @@ def test_agreement_against_values_worked_out_by_hand():
     close(agreement.eval()(images[:1], texts[1:]), torch.tensor([[-1.0, -1, 0, 0, -4]]))
 
 
+def test_film_starts_as_the_identity_and_reads_what_differs_between_texts():
+    generator = siglip_model()[0].film_generator.train()
+    cls_state, text_embeds = torch.randn(8, 64), torch.randn(8, 32)
+    gamma, beta = generator(cls_state, text_embeds)
+    assert (gamma == 1).all() and (beta == 0).all()
+
+    torch.nn.init.normal_(generator.projection.weight)
+    close(generator(cls_state + 20, text_embeds - 20), generator(cls_state, text_embeds), atol=1e-3, rtol=0)
+
+
+def test_without_the_agreement_view_the_text_tower_still_conditions_film():
+    model, processor = siglip_model(agreement=False)
+    torch.nn.init.normal_(model.film_generator.projection.weight)
+    batch = encode(processor, as_dicts(6))
+    other_texts = {**batch, "agreement_ids": batch["agreement_ids"].roll(1, dims=0)}
+    assert "agreement" not in model.view_sizes
+    assert not model.eval()(**batch).logits.allclose(model(**other_texts).logits)
+
+
 @pytest.mark.parametrize(("freeze", "agreeing"), [(True, 0), (False, 1)])
 def test_a_new_model_starts_as_a_classifier_of_the_cosine_whichever_way_it_points(freeze, agreeing, tmp_path):
     model, processor = siglip_model()
