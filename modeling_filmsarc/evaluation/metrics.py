@@ -62,7 +62,9 @@ def wilson_interval(rate: float, count: float, z: float = Z_95) -> Interval:
     centre = rate + z**2 / (2 * count)
     half_width = z * (rate * (1 - rate) / count + z**2 / (4 * count**2)) ** 0.5
     scale = 1 + z**2 / count
-    return max(0.0, (centre - half_width) / scale), min(1.0, (centre + half_width) / scale)
+    low = (centre - half_width) / scale if rate > 0 else 0.0
+    high = (centre + half_width) / scale if rate < 1 else 1.0
+    return low, high
 
 
 def metric_intervals(probabilities: ArrayLike, labels: ArrayLike, threshold: float = 0.5) -> dict[str, Interval]:

@@ -91,6 +91,7 @@ def test_labels_of_the_flagged_posts_narrow_the_interval():
 
 def test_the_metrics_intervals_hold():
     assert wilson_interval(3 / 40, 40) == pytest.approx(tuple(binomtest(3, 40).proportion_ci(method="wilson")))
+    assert {(wilson_interval(0, count)[0], wilson_interval(1, count)[1]) for count in range(1, 99)} == {(0, 1)}
     rng, true = np.random.default_rng(0), {"auc": 0.9214, "f1": 0.8413, "false_alarms": 0.1587, "precision": 0.8413}
     found = [metric_intervals(scores_of(truth, rng), truth) for truth in rng.integers(2, size=(200, 200))]
     for name, value in true.items():
