@@ -80,7 +80,7 @@ class Experiment:
         """Return a run's logits with the true images and with shuffled ones: (2, posts)."""
         path = self.output_dir / f"{variant}, seed {seed}.json"
         if not path.exists():
-            trainer = self._make_trainer(VARIANTS[variant], seed)
+            trainer: Any = self._make_trainer(VARIANTS[variant], seed)
             if variant == AGREEMENT_ONLY:
                 size = trainer.model.view_sizes["film"]
                 trainer.model.filmed_network.forward = lambda grid, *_: grid.new_zeros(len(grid), size)
@@ -97,7 +97,7 @@ class Experiment:
         splits = np.array([row["split"] for row in self.rows])
         labels = np.array([row["label"] for row in self.rows])
         batches = LabelBinarizer().fit_transform([row["batch"] for row in self.rows])
-        inputs = np.hstack([scale(self.embeddings), BATCH_SCALE * batches])
+        inputs = np.hstack([scale(self.embeddings.astype(float)), BATCH_SCALE * batches])
         candidates = []
         for strength in PROBE_STRENGTHS:
             probe = LogisticRegression(C=strength, max_iter=2000)
@@ -112,7 +112,7 @@ class Experiment:
     def _image_features(self) -> dict[str, Tensor]:
         path = self.output_dir / "images.safetensors"
         if not path.exists():
-            trainer = self._make_trainer(VARIANTS["starter with both"], seed=0)
+            trainer: Any = self._make_trainer(VARIANTS["starter with both"], seed=0)
             trainer.model.eval()
             loader = trainer.get_test_dataloader([row | {"attributes": ["image"], BIAS_KEY: 0} for row in self.rows])
             pooled = torch.cat([batch["frozen"]["pooled"] for batch in loader])
@@ -203,7 +203,8 @@ def main() -> None:
     probe = experiment.probe_scores(flags.split)
     scores["starter plus the probe's logit"] = scores["starter"] + probe
 
-    table, baselines = [["probe", format_estimate(within_batch_auc(probe[0], rows)), "", "", ""]], {}
+    table = [["probe", format_estimate(within_batch_auc(probe[0], rows)), "", "", ""]]
+    baselines: dict[str, np.ndarray] = {}
     for variant, runs in scores.items():
         family = variant.split()[0]
         aucs = np.array([[within_batch_auc(logits, rows) for logits in run] for run in runs])  # (seeds, 2, draws)
