@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import count, filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"),
     *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))),
 )
-SAMPLE_LINES = 1000  # for detecting the encoding
+SAMPLE_BYTES = 100_000
 MIN_SENTENCE_WORDS = 5  # a column's name has fewer
 HEADER_ROWS = 100  # how far down the header is searched for
 MAX_CELL_CHARACTERS = 10_000_000
@@ -167,8 +167,12 @@ class Table:
     def _detect_encoding(self) -> str:
         """Judge by the first lines and the first that are not ASCII, so that a long file need not fit into memory."""
         with self.path.open("rb") as file:
-            lines = (line for number, line in enumerate(file) if number < SAMPLE_LINES or not line.isascii())
-            sample = b"".join(islice(lines, 2 * SAMPLE_LINES))
+            sample = b"".join(file.readlines(SAMPLE_BYTES))
+            max_size = len(sample) + SAMPLE_BYTES
+            for line in filterfalse(bytes.isascii, file):
+                sample += line
+                if len(sample) > max_size:
+                    break
         guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS, prefer_superset=True)
         encoding = guess["encoding"] or "utf-8"
         if sample.isascii() or encoding.lower().startswith("utf"):

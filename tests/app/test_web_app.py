@@ -473,7 +473,7 @@ def test_gradios_own_routes_and_large_uploads_are_refused(server, web, tmp_path)
 
 
 def test_a_model_with_film_shows_its_heat_map_and_a_local_page_fetches_an_exports_images(
-    browser, checkpoint, web, tmp_path
+    browser, checkpoint, web, tmp_path, monkeypatch
 ):
     status = {"id": "1", "content": "<p>lovely</p>", "account": {}, "spoiler_text": "", "created_at": "2026-01-01"}
     status["media_attachments"] = [{"type": "image", "url": f"{web.url}/a.png", "preview_url": f"{web.url}/a.png"}]
@@ -487,9 +487,11 @@ def test_a_model_with_film_shows_its_heat_map_and_a_local_page_fetches_an_export
         expect_verdict(page, server.detect("a lovely day", image=FIRST))
         expect(page.locator("#heat")).to_be_visible()
         upload(page, json.dumps([status]), "toots.json")
+        web.files["a.png"] = FIRST
         score(page)
         expect(page.locator("#table-state")).to_have_text("Scored 0 of 1 post.")
-        web.files["a.png"] = FIRST
+        assert not web.requests  # an export's link may not lead to this machine
+        monkeypatch.setattr("modeling_filmsarc.download.is_public_address", lambda _: True)
         score(page)
         expect(page.locator("#table-state")).to_have_text("Scored 1 of 1 post.")
         assert httpx.get(server.url, headers={"Host": "elsewhere.example"}).status_code == 404

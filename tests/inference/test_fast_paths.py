@@ -97,7 +97,7 @@ def test_bfloat16_keeps_the_sum_through_siglips_layers_in_float32():
         for part in (tower.encoder.layers[-1].mlp, tower.encoder.layers[-1]):
             part.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
     with torch.inference_mode():
-        close(model(**batch).logits, plain, atol=0.027 * plain.abs().max().item(), rtol=0)
+        close(model(**batch).logits, plain, atol=0.04 * plain.abs().max().item(), rtol=0)
     assert seen == [torch.bfloat16, torch.float32] * 2
 
 

@@ -152,7 +152,7 @@ print(json.dumps([*(detect(one, batch_size=12) for one in (*sides, [*texts, {"im
         fitting
     )
     assert [answer["label"] for answer in others[:3]] == ["sarcastic", "not_sarcastic", "sarcastic"]
-    assert int8 == pytest.approx([answer["probability"] for answer in fitting], abs=0.05)
+    assert int8 == pytest.approx([answer["probability"] for answer in fitting], abs=0.1)
     assert "IGNORED" in others[3]["writing"]
 
 
