@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .processing_filmsarc import FilmSarcProcessor
 
 Answer = dict[str, Any]
-CHUNK_SIZE = 256  # posts that are preprocessed together, so that similar lengths can share a batch
+CHUNK_SIZE = 1024  # posts that are preprocessed together, so that similar lengths can share a batch
 OTHER_LANGUAGE = Note(Code.OTHER_LANGUAGE, "The post seems to be in a language that this model has not learnt.")
 
 

@@ -171,7 +171,12 @@ class Preprocessor(ModelSwitches, _WithTokenizer):
         """Read an image's text, to just beyond what the model takes."""
         limit = self.max_writing_tokens * (MAX_WRITING_PASSAGES if self.passage_tokens else 1)
         limit -= len(self.tokenize_field("writing", earlier_text))
-        return run_ocr(frames, lambda text: len(self.tokenize_field("writing", text)) > limit, self.ocr_networks)
+
+        def is_enough(text: str) -> bool:
+            may_be_enough = len(text.encode()) > limit  # a token stands for at least a byte
+            return may_be_enough and len(self.tokenize_field("writing", text)) > limit
+
+        return run_ocr(frames, is_enough, self.ocr_networks)
 
     def crop(self, image: Image.Image, augment_seed: int | None = None) -> Image.Image:
         """Resize the visible part only, so that a very long image costs no more than any other."""

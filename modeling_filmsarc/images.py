@@ -162,7 +162,7 @@ def fold_name(name: str) -> str:
 
 def is_uniform(image: Image.Image) -> bool:
     """Whether the image has one colour, apart from compression noise."""
-    return bool(np.ptp(np.asarray(image), axis=(0, 1)).max() <= 4)
+    return bool(np.ptp(image.getextrema(), axis=-1).max() <= 4)
 
 
 def crop_box(size: tuple[int, int], whole: bool, fraction: float, rng: random.Random | None = None) -> Box:

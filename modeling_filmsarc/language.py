@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
+from threading import Lock, Thread
 from typing import Any
 
 from .errors import require
@@ -27,6 +28,7 @@ _ENGLISH = """
     what when where which who why with without wonderful work would wow yeah yes you you're your
 """
 _ENGLISH_WORDS = frozenset(_ENGLISH.split())
+_LOADING = Lock()
 
 
 def is_foreign_post(post: Post, languages: Collection[str]) -> bool:
@@ -61,6 +63,11 @@ def find_languages(texts: Sequence[str]) -> list[str]:
     return sorted(code for code, count in counts.items() if count >= minimum)
 
 
+def preload_identifier() -> None:
+    """Start to unpack the identifier, which takes most of a second, while the caller does something else."""
+    Thread(target=_get_identifier, daemon=True).start()
+
+
 def _extract_words(text: str) -> list[str]:
     text = normalize_mentions(normalize_styles(text[:MAX_CHARACTERS])).replace("’", "'")
     return _NOT_WORDS.sub(" ", text).lower().split()
@@ -68,8 +75,13 @@ def _extract_words(text: str) -> list[str]:
 
 def _rank_languages(words: list[str]) -> list[tuple[str, float]]:
     """Return each language with its log-likelihood, the likeliest first."""
-    ranking = _load_identifier().rank(" ".join(words))
+    ranking = _get_identifier().rank(" ".join(words))
     return [(code, score) for code, score in ranking if code != "zxx"]  # zxx means "no language"
+
+
+def _get_identifier() -> Any:
+    with _LOADING:
+        return _load_identifier()
 
 
 @cache

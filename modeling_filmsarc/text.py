@@ -49,7 +49,7 @@ _STRAY_SPACE = re.compile(
 _REPETITION = re.compile(r"(@user)(?: @user)+|([!?.]{3})[!?.]+")
 
 
-@lru_cache(1024)
+@lru_cache(2048)  # a chunk of posts, each with a context
 def clean(text: str, kind: str, version: int = CLEANING_VERSION) -> str:
     """Clean a text with one of `CLEANINGS`."""
     step = CLEANINGS[kind]

@@ -4,6 +4,7 @@ from pathlib import Path
 from ..errors import ArgumentError
 from ..inference.checkpoint import Checkpoint
 from ..inference.predict import PostRows, log_summary, progress_bar
+from ..language import preload_identifier
 from ..tables.columns import TableOptions
 from ..tables.writers import check_output
 from . import flags as common
@@ -39,6 +40,8 @@ def main(argv: list[str]) -> int:
     if post and not (flags.device or flags.dtype):
         flags.dtype = checkpoint.default_precision("cpu")  # even beside a GPU, that answers before torch has loaded
 
+    if inputs and not flags.ray:
+        preload_identifier()  # nearly every table has a post that needs it
     options = common.to_options(flags, TableOptions)
     rows = PostRows.from_inputs(inputs, options, config) if inputs else PostRows.from_post(post, options, config)
     job = common.make_job(flags, checkpoint)

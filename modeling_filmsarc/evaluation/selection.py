@@ -69,7 +69,7 @@ def select_posts(
 def predict_all(job: PredictJob, posts: Sequence[Post], description: str = "Scoring") -> list[Prediction]:
     progress = tqdm(posts, description, unit=" posts", leave=False, delay=1, disable=None)
     predictions = []
-    for chunk in batched(progress, job.chunk_size):
+    for chunk in batched(progress, job.chunk_size()):
         for prediction in job.detector.predict_posts(chunk):
             if prediction.post.error:
                 raise TableError(f"{prediction.post.location}: {prediction.post.error}")

@@ -36,7 +36,8 @@ from .checkpoint import Checkpoint
 logger = logging.getLogger(__name__)
 
 PostRow = tuple[list[Any], Post]  # a row's cells in the input, and the post that they hold
-BATCHES_PER_CHUNK = 8  # read together, to download their images in parallel and to batch similar lengths
+# A chunk's images download in parallel, and its posts of equal length share a batch. Texts alone cost little to hold.
+BATCHES_PER_CHUNK, TEXT_BATCHES_PER_CHUNK = 8, 32
 RESULT_COLUMNS = {
     "prediction": pa.string(),
     "probability": pa.float64(),
@@ -92,6 +93,7 @@ class PostRows:
         self.readers = readers
         self.sources = [reader.source for reader in readers]
         self.count = sum(source.count for source in self.sources)
+        self.has_images = any("image" in reader.getters for reader in readers)
         self.columns = list(dict.fromkeys(name for source in self.sources for name in source.columns))
         self.file_states = {path: _file_state(path) for path in files}
 
@@ -158,12 +160,11 @@ class PredictJob:
         return self.checkpoint.load_detector(self.device, self.precision, **options)
 
     @property
-    def chunk_size(self) -> int:
-        return self.batch_size * BATCHES_PER_CHUNK
-
-    @property
     def result_columns(self) -> dict[str, pa.DataType]:
         return RESULT_COLUMNS | IMAGE_WORD_COLUMNS if self.writes_image_words else RESULT_COLUMNS
+
+    def chunk_size(self, has_images: bool = True) -> int:
+        return self.batch_size * (BATCHES_PER_CHUNK if has_images else TEXT_BATCHES_PER_CHUNK)
 
     def score(self, posts: list[Post]) -> list[Prediction]:
         return score_posts(self.detector, posts)
@@ -182,12 +183,13 @@ class PredictJob:
         if output and output.suffix.lower() in (".parquet", ".xlsx"):
             schema = self._with_provenance(schema)
         counts: Counter[str] = Counter()
+        chunk_size = self.chunk_size(rows.has_images)
         with ExitStack() as stack:
             folder = stack.enter_context(_work_folder(output)) if output else None
             write = stack.enter_context(open_writer(output, schema, overwrite, folder and folder / "output"))
-            for index, chunk in enumerate(batched(rows, self.chunk_size)):
+            for index, chunk in enumerate(batched(rows, chunk_size)):
                 posts_only: list[PostRow] = [([], post) for _, post in chunk]
-                if folder and rows.count > self.chunk_size:
+                if folder and rows.count > chunk_size:
                     part = folder / f"{index}.parquet"
                     counts.update(self.write_part(part, posts_only, pa.schema(self.result_columns)))
                     results = [list(row.values()) for row in pq.ParquetFile(part).read().to_pylist()]
@@ -213,7 +215,8 @@ class PredictJob:
 
     def _score_rows(self, rows: list[PostRow], counts: Counter[str]) -> list[list[Any]]:
         scored = []
-        for chunk in batched(rows, self.chunk_size):
+        has_images = any(post.images for _, post in rows)
+        for chunk in batched(rows, self.chunk_size(has_images)):
             had_images = [bool(post.images or post.notes) for _, post in chunk]
             predictions = self.score([post for _, post in chunk])
             for (cells, _), prediction, had_image in zip(chunk, predictions, had_images, strict=True):

@@ -78,7 +78,7 @@ def _score_parts(job: PredictJob, rows: PostRows, folder: Path, workers: int | N
     # Only our own objects are pickled here, and they go only to our own workers.
     readers = [ray.cloudpickle.dumps(rows.row_reader(index)) for index in range(len(rows.readers))]
     files = [{"index": index, "reader": reader} for index, reader in enumerate(readers)]
-    split = partial(_split_into_parts, Path.cwd(), job.chunk_size * CHUNKS_PER_PART)
+    split = partial(_split_into_parts, Path.cwd(), job.chunk_size() * CHUNKS_PER_PART)
     parts = ray.data.from_items(files, override_num_blocks=len(files)).flat_map(split, num_cpus=0.5)
     try:
         yield from parts.map(

@@ -116,7 +116,7 @@ def test_on_ray_a_killed_worker_loses_no_row_and_a_repeated_command_keeps_its_pa
         worker = ray._Worker(job, Path.cwd(), folder, job.output_schema(rows.schema))
         for index in range(len(rows.readers)):
             file = {"index": index, "reader": cloudpickle.dumps(rows.row_reader(index))}
-            yield from map(worker, ray._split_into_parts(Path.cwd(), job.chunk_size * ray.CHUNKS_PER_PART, file))
+            yield from map(worker, ray._split_into_parts(Path.cwd(), job.chunk_size() * ray.CHUNKS_PER_PART, file))
 
     monkeypatch.setattr(ray, "connect", lambda *_, **__: nullcontext())  # a second cluster would take as long to start
     monkeypatch.setattr(ray, "_score_parts", without_a_cluster)
