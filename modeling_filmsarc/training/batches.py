@@ -8,15 +8,16 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import datasets
 import numpy as np
 import torch
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from ..encoding import batched
 from ..post import has_image
 from ..processing_filmsarc import FilmSarcProcessor, to_tensors
 from ..sarcasm_tags import SARCASM_TAG
@@ -111,13 +112,17 @@ class AugmentedPosts(Dataset[Row]):
             row["augment_seed"] = seed
         return row
 
-    def lengths(self, processor: FilmSarcProcessor, epoch: int) -> list[int]:
-        lengths = []
-        for indices in batched(range(epoch * len(self), (epoch + 1) * len(self)), 256):
-            inputs = processor.encode_row_words([self[index] for index in indices])
-            masks = [inputs[name] for name in ("attention_mask", "attribute_mask", "writing_mask") if name in inputs]
-            lengths += torch.cat(masks, dim=1).sum(dim=1).tolist()
-        return lengths
+    def lengths(self, processor: FilmSarcProcessor, num_workers: int, epoch: int) -> list[int]:
+        """Count each post's tokens in this epoch. A GPU waits meanwhile, so the loader's workers share the work."""
+        loader = DataLoader(
+            self,
+            batch_size=256,
+            sampler=range(epoch * len(self), (epoch + 1) * len(self)),
+            num_workers=num_workers,
+            collate_fn=partial(_count_tokens, processor),
+            generator=torch.Generator(),  # or it would draw from the generator that dropout uses
+        )
+        return list(chain.from_iterable(loader))
 
     def _change_form(self, row: Row, rng: random.Random) -> Row:
         draw = rng.random()
@@ -152,6 +157,12 @@ class PostCollator:
         if BIAS_KEY in rows[0]:
             batch["biases"] = torch.tensor([row[BIAS_KEY] for row in rows])
         return batch
+
+
+def _count_tokens(processor: FilmSarcProcessor, rows: list[Row]) -> list[int]:
+    inputs = processor.encode_row_words(rows)
+    masks = [inputs[name] for name in ("attention_mask", "attribute_mask", "writing_mask") if name in inputs]
+    return torch.cat(masks, dim=1).sum(dim=1).tolist()
 
 
 def _text_key(row: Row) -> str:

@@ -52,7 +52,8 @@ def check_backbones(args: ModelArguments) -> None:
 def build_model(args: ModelArguments, posts: list[Post], **config: Any) -> tuple[FilmSarcModel, FilmSarcProcessor]:
     """Build an untrained model and its processor. `posts` is the training split, and the only data that they see."""
     without = _branches_to_omit(args, posts)
-    texts = [clean(post.text, args.text_cleaning) for post in posts]
+    builds_vocabulary = args.has_gru or args.text_model in TINY_TEXT_MODELS
+    texts = [clean(post.text, args.text_cleaning) for post in posts if builds_vocabulary]
     vectors = {}
     if args.has_gru:
         vectors = load_word_vectors(args.word_vectors, {word for text in texts for word in split_words(text)})

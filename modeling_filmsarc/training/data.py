@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.loading import by_split, format_labels, keep_usable, read_posts, remove_sarcasm_tags, sample_splits
 from ..data.registry import DATASETS, FieldSelection, dataset_title
-from ..data.splits import fill_splits, hard_labels, split_for_fold
+from ..data.splits import fill_splits, hard_labels, split_for_fold, subset
 from ..errors import ColumnError, LabelError
 from ..evaluation.audit import feature_leak, find_text_leaks
 from ..evaluation.metrics import MIN_PER_LABEL
@@ -17,6 +17,8 @@ from ..switches import ModelSwitches
 from .settings import Settings
 
 logger = logging.getLogger(__name__)
+
+MAX_AUDITED_POSTS = 20_000  # of each split; a leak that matters shows in so many
 
 
 def load_run_posts(settings: Settings) -> list[Post]:
@@ -66,7 +68,8 @@ def warn_of_leaks(processor: FilmSarcProcessor, posts: list[Post]) -> None:
         return bool(post.image or (processor.picture_as_words and (post.attributes or post.writing)))
 
     splits = by_split(posts)
-    train, validation = (list(map(as_seen, splits[name] or splits["train"])) for name in ("train", "validation"))
+    samples = (subset(splits[name] or splits["train"], MAX_AUDITED_POSTS, seed=0) for name in ("train", "validation"))
+    train, validation = (list(map(as_seen, sample)) for sample in samples)
     image_leak = feature_leak("photo", "an image", has_image, train, validation)
     for leak in filter(None, [*find_text_leaks(train, validation), image_leak]):
         message = "Warning: possible label leak (%s). %s That alone has an F1 of %.2f. See `filmsarc audit`."

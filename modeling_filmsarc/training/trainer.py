@@ -171,7 +171,8 @@ class FilmSarcTrainer(Trainer):
     def get_train_dataloader(self) -> DataLoader[Any]:
         rows, strategy = self._describe_images(self.train_dataset), self.args.train_sampling_strategy
         dataset = AugmentedPosts(rows, self.model.config, self.args, self.data_seed)
-        lengths = None if strategy in ("random", "sequential") else partial(dataset.lengths, self.processing_class)
+        count_tokens = partial(dataset.lengths, self.processing_class, self.args.dataloader_num_workers)
+        lengths = None if strategy in ("random", "sequential") else count_tokens
         # After a resume or `auto_find_batch_size`, only this private value has the size that is in use.
         batch_size = self._train_batch_size
         sampler = EpochSampler(len(rows), self.data_seed, batch_size, lengths, shuffle=strategy != "sequential")
