@@ -50,7 +50,7 @@ def test_a_packed_run_is_whole_again_and_then_needs_no_hub(cli, hub, unchecked, 
     for module in (checkpoints, loading):
         monkeypatch.setattr(module, "TAGGER_FILE", tagger_file)
     pack = runpy.run_path(str(ROOT / "recipes/pack.py"))["pack"]
-    pack(Path("run"), "starter", ["en"])
+    pack([Path("run")], "starter", ["en"])
     shutil.copytree(examples, folder / "examples")
     (folder / "README.md").write_text("# A starter\n\n## Its own results\n")
 
@@ -88,7 +88,7 @@ assert not sys.modules.keys() & {{"torch", "transformers"}}
         "started from, starter"
         in cli("train", "--model_name_or_path", "starter", *few, "--max_steps", 3, "--output_dir", "more").out
     )
-    pack(Path("more"), "second", ["en"])
+    pack([Path("more")], "second", ["en"])
     torch.testing.assert_close(
         *(load_detector(one).model.state_dict() for one in ("second", "more")), atol=1e-4, rtol=1e-3
     )
@@ -108,6 +108,25 @@ assert not sys.modules.keys() & {{"torch", "transformers"}}
     flipped = write_rows(tmp_path / "flipped.csv", [row | {"label": 1 - row["label"]} for row in rows])
     with pytest.raises(SystemExit, match="no better than chance"):
         calibrate("starter", [str(flipped)], prevalence=0.1, max_samples=None)
+
+
+def test_runs_are_averaged_and_only_their_smallest_directions_are_dropped(tmp_path):
+    merge_runs = runpy.run_path(str(ROOT / "recipes/pack.py"))["merge_runs"]
+    left, right = (f"text_encoder.dense.weight{suffix}" for suffix in (loading.LORA_B, loading.LORA_A))
+    runs = []
+    for axes, sizes, bias in (([0, 1], [8.0, 2.0], 1.0), ([2, 3], [6.0, 1.0], 3.0)):
+        runs.append(tmp_path / str(bias))
+        runs[-1].mkdir()
+        directions = torch.eye(4)[axes]
+        adapters = {left: directions.T.contiguous() * torch.tensor(sizes), right: directions}
+        save_file(adapters, runs[-1] / checkpoints.ADAPTERS_FILE)
+        save_file({"classifier.bias": torch.tensor([bias])}, runs[-1] / "model.safetensors")
+
+    for max_parameters, diagonal in {33: [4, 1, 3, 0.5], 32: [4, 1, 3, 0.0], 17: [4, 0, 3, 0.0]}.items():
+        merged = merge_runs(runs, None, max_parameters)
+        assert sum(weight.numel() for weight in merged.values()) <= max_parameters
+        assert merged["classifier.bias"] == 2
+        torch.testing.assert_close(merged[left] @ merged[right], torch.tensor(diagonal).diag())
 
 
 def test_without_its_backbones_one_line_says_so(cli, tmp_path):
