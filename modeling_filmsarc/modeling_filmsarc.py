@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from .configuration_filmsarc import FilmSarcConfig  # first, since it checks the version of transformers
 
@@ -28,6 +28,7 @@ from .film import FilmedNetwork, FilmProjection, GruFilmGenerator, TransformerFi
 from .switches import NEEDS_ATTRIBUTES
 from .tagger import Tagger, TaggerHead
 from .text_encoder import (
+    Passages,
     Tokens,
     build_encoder,
     clear_rows,
@@ -88,12 +89,37 @@ class ImageFeatures:
             return values
         return values.new_zeros(self.batch_size, values.shape[1]).index_copy(0, self.rows, values)
 
-    def for_passages(self, post_index: Tensor) -> "ImageFeatures":
-        """Repeat each post's features for its passages. A passage has its own caption, so that is dropped."""
-        posts = self.gather(torch.arange(self.batch_size, device=post_index.device))
-        rows, sources = (post_index[:, None] == posts).nonzero(as_tuple=True)
+    def select(self, index: Tensor) -> "ImageFeatures":
+        """Pick or repeat rows of the batch, for passages. A passage has its own caption, so that is dropped."""
+        posts = self.gather(torch.arange(self.batch_size, device=index.device))
+        rows, sources = (index[:, None] == posts).nonzero(as_tuple=True)
         features = {name: values[sources] for name, values in self.features.items() if name != "caption"}
-        return ImageFeatures(len(post_index), rows, features)
+        return ImageFeatures(len(index), rows, features)
+
+
+class ViewInputs(NamedTuple):
+    """What the views are computed from. Each part has a row for each post, or for each passage."""
+
+    text: Tokens
+    attributes: Tokens | None
+    writing: Tokens | None
+    images: ImageFeatures
+    picture_mask: Tensor | None
+    word_ids: Tensor | None
+    agreement_ids: Tensor | None
+    extra_values: Tensor | None
+
+    def select(self, rows: Tensor) -> "ViewInputs":
+        parts: list[Any] = list(self)
+        return self._make(part[rows] if isinstance(part, Tensor) else part and part.select(rows) for part in parts)
+
+    def for_passages(self, passages: Passages) -> "ViewInputs":
+        return self.select(passages.post_index)._replace(
+            text=passages.text,
+            writing=passages.writing,
+            word_ids=passages.select_block(self.word_ids),
+            agreement_ids=passages.select_block(self.agreement_ids),
+        )
 
 
 class Float32Linear(nn.Linear):
@@ -218,40 +244,18 @@ class FilmSarcModel(PreTrainedModel):
             attributes = attributes or clear_rows(text, picture_mask == 0)
 
         images = self._encode_images(pixel_values, picture_mask, attributes, frozen, text.ids.shape[0])
-        words, tags = self._attribute_tokens(attributes, images)
+        attributes, tags = self._attribute_tokens(attributes, images)
+        inputs = ViewInputs(text, attributes, writing, images, picture_mask, word_ids, agreement_ids, extra_values)
         # An exported graph has no branches, so its caller splits long posts.
         passages = None if torch.compiler.is_exporting() else split_passages(text, writing, self._pad_id)
         if passages:
-            posts = passages.post_index
-            text, writing, images = passages.text, passages.writing, images.for_passages(posts)
-            words = words and Tokens(words.ids[posts], words.mask[posts])
-            picture_mask, extra_values = (x if x is None else x[posts] for x in (picture_mask, extra_values))
-            word_ids, agreement_ids = passages.select_block(word_ids), passages.select_block(agreement_ids)
-        if words and writing:
-            words = concatenate(words, writing, self._pad_id)
-        if self.training and config.has_film and config.picture_dropout:
-            picture_mask, words = self._drop_images(picture_mask, words, images.batch_size)
-        if config.has_text_tower and images.features and "caption" not in images.features:
-            images.features["caption"] = self.get_text_features(images.gather(_require(agreement_ids, "agreement_ids")))
+            inputs = inputs.for_passages(passages)
+        if passages and self.training:
+            # Only a post's best passage gets a gradient. The others' activations would take many times the memory.
+            inputs = inputs.select(passages.best_rows(self._score_without_training(inputs)))
+            passages = None
 
-        p, q, extras = self._encode_words(text, words, options)
-        views, film_inputs = self._image_views(images, picture_mask, word_ids, p)
-        if "cls" in self.view_sizes:
-            views["cls"] = p.values[:, 0] if config.pooling == "cls" else mean_pool(*filter(None, (p, q)))
-        if config.reads_attributes:
-            views["coattention"] = self.coattention(*p, *q)
-        for name, view in self.own_views.items():
-            views[name] = view(p, extra_values)
-
-        # Equation 6: H = concat(Q_film, [CLS], Q_att).
-        fusion = torch.cat([views[name].float() for name in self.view_sizes], dim=1)
-        # Equation 7: y = sigmoid(z), where z = Wᵀ H + b.
-        z = self.classifier(fusion)
-
-        if options["output_hidden_states"]:
-            extras["fusion"] = fusion
-        if output_affinity and q:
-            extras["affinity"] = self.coattention.affinity(p.values, q.values)
+        z, extras, film_inputs = self._classify(inputs, options, output_affinity)
         if passages:
             best = passages.best_rows(z)
             z = z[best]
@@ -289,6 +293,53 @@ class FilmSarcModel(PreTrainedModel):
     @property
     def _pad_id(self) -> int:
         return self.config.text_config.pad_token_id
+
+    def _classify(
+        self, inputs: ViewInputs, options: dict[str, bool], output_affinity: bool = False
+    ) -> tuple[Tensor, dict[str, Any], tuple[Tensor, ...] | None]:
+        """Return each row's logit z, the extra outputs that were asked for, and FiLM's inputs."""
+        config = self.config
+        words, images, picture_mask = inputs.attributes, inputs.images, inputs.picture_mask
+        if words and inputs.writing:
+            words = concatenate(words, inputs.writing, self._pad_id)
+        if self.training and config.has_film and config.picture_dropout:
+            picture_mask, words = self._drop_images(picture_mask, words, images.batch_size)
+        if config.has_text_tower and images.features and "caption" not in images.features:
+            caption_ids = images.gather(_require(inputs.agreement_ids, "agreement_ids"))
+            images.features["caption"] = self.get_text_features(caption_ids)
+
+        p, q, extras = self._encode_words(inputs.text, words, options)
+        views, film_inputs = self._image_views(images, picture_mask, inputs.word_ids, p)
+        if "cls" in self.view_sizes:
+            views["cls"] = p.values[:, 0] if config.pooling == "cls" else mean_pool(*filter(None, (p, q)))
+        if config.reads_attributes:
+            views["coattention"] = self.coattention(*p, *q)
+        for name, view in self.own_views.items():
+            views[name] = view(p, inputs.extra_values)
+
+        # Equation 6: H = concat(Q_film, [CLS], Q_att).
+        fusion = torch.cat([views[name].float() for name in self.view_sizes], dim=1)
+        # Equation 7: y = sigmoid(z), where z = Wᵀ H + b.
+        z = self.classifier(fusion)
+
+        if options.get("output_hidden_states"):
+            extras["fusion"] = fusion
+        if output_affinity and q:
+            extras["affinity"] = self.coattention.affinity(p.values, q.values)
+        return z, extras, film_inputs
+
+    @torch.no_grad()
+    def _score_without_training(self, inputs: ViewInputs) -> Tensor:
+        """Return z without dropout, and leave all running statistics as they are."""
+        training = [module for module in self.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            return self._classify(inputs, {})[0]
+        finally:
+            for module in training:
+                module.training = True
+            torch.clear_autocast_cache()  # an older torch would reuse these casts, which pass no gradient
 
     def _encode_images(
         self,

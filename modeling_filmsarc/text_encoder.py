@@ -18,6 +18,9 @@ class Tokens(NamedTuple):
     def optional(cls, ids: Tensor | None, mask: Tensor | None) -> Self | None:
         return None if ids is None else cls(ids, torch.ones_like(ids) if mask is None else mask)
 
+    def select(self, rows: Tensor) -> "Tokens":
+        return Tokens(self.ids[rows], self.mask[rows])
+
     def last_ids(self) -> Tensor:
         """Return each row's `[SEP]`: (batch, 1)."""
         return self.ids.gather(1, self.mask.sum(dim=1, keepdim=True) - 1)

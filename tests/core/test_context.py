@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+import torch
 from helpers import SHORT, as_dicts, encode, probabilities, recipe, siglip_model, tiny_model, words_model, write_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -129,3 +130,30 @@ def test_forward_reads_long_posts_in_passages_as_the_pipeline_does(build):
     expected = probabilities(FilmSarcPipeline(model, processor=processor, device="cpu")(rows))
     logits = model(**encode(processor, rows, writing=[row["writing"] for row in rows])).logits
     assert logits.softmax(dim=1)[:, 1].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("build", [words_model, siglip_model, tiny_model])
+def test_training_keeps_the_activations_of_only_each_posts_best_passage(build):
+    model, processor = build(passage_tokens=8)
+    sentences = ["what a lovely walk today.", "such a dreadful trip today.", "an awful view, as usual!"]
+    row, other = ({**row, "writing": ""} for row in as_dicts(2))
+    other["text"] = "a day"
+    alone = [encode(processor, [row | {"text": text}, other], writing=["", ""]) for text in sentences]
+    best = max(alone, key=lambda inputs: model(**inputs).logits[0, 1].item())
+    joined = encode(processor, [row | {"text": " ".join(sentences)}, other], writing=["", ""])
+    batch_sizes = []
+    model.classifier.register_forward_hook(lambda _, __, z: batch_sizes.append(len(z)) if z.requires_grad else None)
+
+    def step(inputs):
+        model.train().zero_grad()
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.bfloat16):
+            model(**inputs, labels=torch.tensor([1, 0])).loss.backward()
+        return {name for name, weight in model.named_parameters() if weight.grad is not None}
+
+    seen = []
+    model.text_encoder.register_forward_pre_hook(lambda _, __, kwargs: seen.append(kwargs), with_kwargs=True)
+    assert step(joined) == step(best)
+    assert batch_sizes == [2, 2] and all(module.training for module in model.text_encoder.modules())
+    _, from_joined, from_best = (kwargs["input_ids"][0][kwargs["attention_mask"][0] == 1].tolist() for kwargs in seen)
+    assert from_joined == from_best
