@@ -37,26 +37,26 @@ class Source:
 
 SOURCES = {
     "feeds": Source(feeds.graded, 0, held_out=100, is_graded=True),
-    "mmsd2": Source(partial(read.named, "mmsd2"), 4_000),
+    "mmsd2": Source(partial(read.named, "mmsd2"), 18_000),
     "tweeteval": Source(partial(read.named, "tweeteval"), 2_800),
     "isarcasm": Source(partial(read.named, "isarcasm"), 3_600, is_joined=True),
-    "feed": Source(read.feed, 1_200, held_out=150, is_joined=True),
-    "ghosh": Source(read.ghosh, 400, is_matched=True),
-    "ptacek": Source(read.ptacek, 600, is_matched=True),
-    "sign": Source(read.sign, 100),
-    "flute": Source(read.flute, 100),
-    "iac": Source(read.iac, 300),
-    "multipico": Source(partial(read.lewidi, "MP", "en", (0, 1)), 1_000),
-    "csc": Source(partial(read.lewidi, "CSC", "en", (1, 6)), 800),
-    "sarc": Source(read.sarc, 1_200, held_out=1_500),
-    "figlang": Source(read.figlang, 600, held_out=600),
-    "posts": Source(partial(read.own, "written/posts.csv"), 700, held_out=100, is_joined=True),
-    "forms": Source(partial(read.own, "written/forms.csv"), 1_200, held_out=100, is_joined=True),
-    "replies": Source(partial(read.own, "written/replies.csv"), 600, held_out=100),
-    "mentions": Source(read.mentions, 500, held_out=10),
-    "contrasts": Source(partial(read.own, "contrasts.csv"), 600, is_designed=True),
+    "feed": Source(read.feed, 1_900, held_out=150, is_joined=True),
+    "ghosh": Source(read.ghosh, 1_500, is_matched=True),
+    "ptacek": Source(read.ptacek, 2_500, is_matched=True),
+    "sign": Source(read.sign, 400),
+    "flute": Source(read.flute, 300),
+    "iac": Source(read.iac, 1_500),
+    "multipico": Source(partial(read.lewidi, "MP", "en", (0, 1)), 1_400),
+    "csc": Source(partial(read.lewidi, "CSC", "en", (1, 6)), 4_000),
+    "sarc": Source(read.sarc, 12_000, held_out=1_500),
+    "figlang": Source(read.figlang, 3_700, held_out=600),
+    "posts": Source(partial(read.own, "written/posts.csv"), 1_200, held_out=100, is_joined=True),
+    "forms": Source(partial(read.own, "written/forms.csv"), 1_700, held_out=100, is_joined=True),
+    "replies": Source(partial(read.own, "written/replies.csv"), 1_100, held_out=100),
+    "mentions": Source(read.mentions, 400, held_out=10),
+    "contrasts": Source(partial(read.own, "contrasts.csv"), 800, is_designed=True),
 }
-JOINED = {"train": 400, "validation": 100, "test": 100}
+JOINED = {"train": 800, "validation": 100, "test": 100}
 SHARE = 1 / 3  # in every language, so that none is a sign of the label
 _REPLIES = {
     "ar": 1_700,

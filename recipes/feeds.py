@@ -17,7 +17,7 @@ from corpus_sources import Files, Row, own_table
 SOFT_LABELS = (0.01, 0.06, 0.14, 0.28, 0.4, 0.5, 0.62, 0.77, 0.88, 0.96)
 DOUBTFUL_GRADES = (4, 5)  # left out of validation
 # The expected number of training rows for a post of each grade. Most posts are plainly sincere and teach little.
-ROWS_PER_POST = (0.12, 0.35, 0.7, 1, 1, 1, 1.5, 2, 2, 2)
+ROWS_PER_POST = (0.25, 0.6, 1, 1, 1, 1, 1.5, 1.5, 1.5, 1.5)
 MIN_WORDS = 3
 
 _NOT_IN_KEY = re.compile(r"@\w+|https?://\S+|[\W_]")

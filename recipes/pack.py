@@ -1,6 +1,6 @@
 """Keep only what a run has learnt, as a shipped model: `python recipes/pack.py RUN... NAME`.
 
-Several runs from one parent are averaged, as a model soup (Wortsman et al., 2022).
+Several runs from one parent are averaged, perhaps with the parent itself, as a model soup (Wortsman et al., 2022).
 """
 
 import argparse
@@ -30,12 +30,12 @@ MAX_PARAMETERS = 9_900_000  # in float16, just under 20 MB
 Weights = dict[str, Tensor]
 
 
-def pack(runs: list[Path], name: str, languages: list[str]) -> None:
+def pack(runs: list[Path], name: str, languages: list[str], parent_weight: float = 0) -> None:
     """The first run gives the settings. The model gets the tagger that all shipped models share."""
     run = runs[0]
     checkpoint, folder = Checkpoint(run), SHIPPED_FOLDER / name
     settings = checkpoint.read_record(SETTINGS_FILE)
-    weights = merge_runs(runs, settings.get("model_name_or_path"))
+    weights = merge_runs(runs, settings.get("model_name_or_path"), parent_weight)
     halved = {key: weight.half().contiguous() if weight.dim() == 2 else weight for key, weight in weights.items()}
 
     processor = read_json(run / "processor_config.json") | {"languages": languages}
@@ -49,13 +49,20 @@ def pack(runs: list[Path], name: str, languages: list[str]) -> None:
     write_bytes(folder / SEEN_FILE, (run / SEEN_FILE).read_bytes())
 
 
-def merge_runs(runs: list[Path], parent: str | None, max_parameters: int = MAX_PARAMETERS) -> Weights:
-    """Return the mean of the runs' heads, and adapters for the parent's change plus the mean of theirs."""
-    heads = [read_head(run) for run in runs]
-    head = {key: torch.stack([one[key] for one in heads]).mean(dim=0) for key in heads[0]}
-    adapters = [(read_adapters(run), 1 / len(runs)) for run in runs]
+def merge_runs(
+    runs: list[Path], parent: str | None, parent_weight: float = 0, max_parameters: int = MAX_PARAMETERS
+) -> Weights:
+    """Return the weighted mean of the runs and their parent, as a head and as adapters on the backbone."""
+    if not 0 <= parent_weight < 1 or (parent_weight and not parent):
+        raise SystemExit("--parent_weight is from 0 to below 1, and needs runs that started from a shipped model.")
+    run_weight = (1 - parent_weight) / len(runs)
+    adapters = [(read_adapters(run), run_weight) for run in runs]
+    heads = [(read_head(run), run_weight) for run in runs]
     if parent:
-        adapters.append((load_file(SHIPPED_FOLDER / parent / WEIGHTS_FILE), 1))
+        shipped = load_file(SHIPPED_FOLDER / parent / WEIGHTS_FILE)
+        adapters.append((shipped, 1))  # every run has the parent's change in full
+        heads.append((shipped, parent_weight))
+    head = {key: torch.stack([share * one[key].float() for one, share in heads]).sum(dim=0) for key in heads[0][0]}
     room = max_parameters - sum(weight.numel() for weight in head.values())
     return head | truncate(add_adapters(adapters), room)
 
@@ -110,4 +117,5 @@ if __name__ == "__main__":
     parser.add_argument("runs", nargs="+", type=Path, help="Each run's --output_dir.")
     parser.add_argument("name", help="The name to ship it under.")
     parser.add_argument("--languages", nargs="+", default=["en"], help="The languages that it is known to read.")
+    parser.add_argument("--parent_weight", type=float, default=0, help="The parent's share of the mean.")
     pack(**vars(parser.parse_args()))

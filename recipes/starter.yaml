@@ -1,4 +1,4 @@
-# How the starter is trained. recipes/README.md has the command, with its length.
+# What the runs of the starter share. recipes/README.md has the commands.
 model_name_or_path: starter
 dataset:
   - runs/corpus/feeds.jsonl
@@ -27,14 +27,11 @@ context_dropout: 0.15
 add_marks: 0.01
 lora_rank: 16
 lora_layers: 12
-learning_rate: 3.0e-4
 head_learning_rate: 2.0e-4
 per_device_train_batch_size: 16
-lr_scheduler_type: warmup_stable_decay
 eval_strategy: "no"
 save_strategy: "no"
 # recipes/calibrate.py does this afterwards, in the int8 in which the model is run.
 calibrate: false
 max_eval_samples: 30
 test: false
-output_dir: runs/starter

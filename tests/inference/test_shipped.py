@@ -110,12 +110,13 @@ assert not sys.modules.keys() & {{"torch", "transformers"}}
         calibrate("starter", [str(flipped)], prevalence=0.1, max_samples=None)
 
 
-def test_runs_are_averaged_and_only_their_smallest_directions_are_dropped(tmp_path):
+def test_runs_are_averaged_and_only_their_smallest_directions_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "SHIPPED_FOLDER", tmp_path)
     merge_runs = runpy.run_path(str(ROOT / "recipes/pack.py"))["merge_runs"]
     left, right = (f"text_encoder.dense.weight{suffix}" for suffix in (loading.LORA_B, loading.LORA_A))
     runs = []
     for axes, sizes, bias in (([0, 1], [8.0, 2.0], 1.0), ([2, 3], [6.0, 1.0], 3.0)):
-        runs.append(tmp_path / str(bias))
+        runs.append(tmp_path / f"run{bias:.0f}")
         runs[-1].mkdir()
         directions = torch.eye(4)[axes]
         adapters = {left: directions.T.contiguous() * torch.tensor(sizes), right: directions}
@@ -123,10 +124,18 @@ def test_runs_are_averaged_and_only_their_smallest_directions_are_dropped(tmp_pa
         save_file({"classifier.bias": torch.tensor([bias])}, runs[-1] / "model.safetensors")
 
     for max_parameters, diagonal in {33: [4, 1, 3, 0.5], 32: [4, 1, 3, 0.0], 17: [4, 0, 3, 0.0]}.items():
-        merged = merge_runs(runs, None, max_parameters)
+        merged = merge_runs(runs, None, max_parameters=max_parameters)
         assert sum(weight.numel() for weight in merged.values()) <= max_parameters
         assert merged["classifier.bias"] == 2
         torch.testing.assert_close(merged[left] @ merged[right], torch.tensor(diagonal).diag())
+
+    parent = {left: torch.eye(4), right: torch.eye(4), "classifier.bias": torch.tensor([6.0])}
+    save_file(parent, tmp_path / "run1" / WEIGHTS_FILE)
+    merged = merge_runs(runs, "run1", parent_weight=0.5)
+    assert merged["classifier.bias"] == 4
+    torch.testing.assert_close(merged[left] @ merged[right], torch.tensor([3, 1.5, 2.5, 1.25]).diag())
+    with pytest.raises(SystemExit, match="parent_weight"):
+        merge_runs(runs, None, parent_weight=0.5)
 
 
 def test_without_its_backbones_one_line_says_so(cli, tmp_path):
