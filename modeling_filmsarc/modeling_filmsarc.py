@@ -111,7 +111,8 @@ class ViewInputs(NamedTuple):
 
     def select(self, rows: Tensor) -> "ViewInputs":
         parts: list[Any] = list(self)
-        return self._make(part[rows] if isinstance(part, Tensor) else part and part.select(rows) for part in parts)
+        parts = [part[rows] if isinstance(part, Tensor) else part and part.select(rows) for part in parts]
+        return ViewInputs(*parts)
 
     def for_passages(self, passages: Passages) -> "ViewInputs":
         return self.select(passages.post_index)._replace(

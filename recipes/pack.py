@@ -105,7 +105,7 @@ def truncate(factors: dict[str, tuple[Tensor, Tensor]], max_parameters: int) -> 
         if max_parameters < 0:
             break
         ranks[name] += 1
-    truncated = {}
+    truncated: Weights = {}
     for name, rank in ranks.items():
         left, right = decompositions[name]
         truncated |= {name + LORA_B: left[:, :rank], name + LORA_A: right[:rank]}
