@@ -75,7 +75,7 @@ def serve_app(
         posts, job = write_examples(Path(folder), checkpoint, examples), AppJob(checkpoint, device)
         notices = RunRecord(checkpoint).notices(job.detector.engine.preprocessor)
         app = build_app(job, notices, posts, Path(folder), fetches_urls=is_loopback(host) and not public)
-        _launch(app, server_name=host, server_port=port, share=False)
+        _launch(app, server_name=host, server_port=port or None, share=False)  # Gradio fails on port 0
 
 
 def serve_space(space_folder: Path, on_gpu: Callable[[Any], Any]) -> None:

@@ -528,7 +528,7 @@ def test_the_command_fetches_only_on_loopback_and_names_the_flag_for_a_busy_port
     homes = []
     monkeypatch.setattr(app, "build_app", lambda *_, fetches_urls: homes.append(fetches_urls))
     monkeypatch.setattr(app, "_launch", lambda *_, **__: None)
-    assert [cli("app", words_checkpoint, *flags).status for flags in ((), ("--public",))] == [0, 0]
+    assert [cli("app", words_checkpoint, *flags).status for flags in ((), ("--public", "--port", 0))] == [0, 0]
     assert homes == [True, False]
     with socket.create_server(("127.0.0.1", 0)) as busy:
         assert cli("app", words_checkpoint, "--port", busy.getsockname()[1]).refused(NetworkError, "--port")
