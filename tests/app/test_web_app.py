@@ -451,11 +451,11 @@ def test_a_run_ends_when_it_is_cancelled_or_left(desktop, server, stop, caplog, 
 
 def test_a_run_can_be_ended_from_another_thread(server, tmp_path):
     (path := tmp_path / "sent/posts.csv").parent.mkdir()
-    path.write_text("text\n" + "a lovely day\n" * 200)
+    path.write_text("text\n" + "a lovely day\n" * 600)
     steps = table_tab.score_table(server.model, path, False, {})
     with ThreadPoolExecutor(1) as other:
-        assert [other.submit(next, steps).result()["done"] for _ in range(2)] == [0, 64]
-    assert next(steps)["done"] == 128
+        assert [other.submit(next, steps).result()["done"] for _ in range(2)] == [0, 256]
+    assert next(steps)["done"] == 512
     steps.close()
     assert not list(tmp_path.glob("*.csv"))
 
